@@ -1,0 +1,60 @@
+cmake_minimum_required(VERSION 3.18...3.31)
+project(structlens_fast LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+
+if(CMAKE_CXX_COMPILER_ID STREQUAL "MSVC")
+  message(FATAL_ERROR "The kernels use GCC/Clang vector extensions. On Windows, build with "
+                      "clang-cl: set CMAKE_ARGS=-TClangCL.")
+endif()
+
+# clang-cl takes GCC-style options behind a prefix.
+if(MSVC)
+  set(gnu "/clang:")
+endif()
+
+# A fused multiply-add rounds once instead of twice, so instruction sets would disagree.
+add_compile_options(${gnu}-ffp-contract=off ${gnu}-fno-math-errno ${gnu}-Wall ${gnu}-Wextra)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  add_compile_options(-Wno-psabi)
+endif()
+include_directories(cpp)
+
+find_package(Threads REQUIRED)
+file(GLOB kernel_sources CONFIGURE_DEPENDS cpp/*/*.cpp)
+list(FILTER kernel_sources EXCLUDE REGEX "cpp/bindings/|cpp/simd/target.cpp")
+add_library(kernels STATIC ${kernel_sources})
+target_link_libraries(kernels PUBLIC Threads::Threads)
+
+function(add_instruction_set name)
+  add_library(simd_${name} OBJECT cpp/simd/target.cpp)
+  list(TRANSFORM ARGN PREPEND "${gnu}")
+  target_compile_options(simd_${name} PRIVATE ${ARGN})
+  target_compile_definitions(simd_${name} PRIVATE SL_TARGET=${name})
+  target_sources(kernels PRIVATE $<TARGET_OBJECTS:simd_${name}>)
+endfunction()
+
+# Ask the compiler: CMAKE_SYSTEM_PROCESSOR names the host when macOS cross-compiles.
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__x86_64__ "" targets_x86_64)
+check_cxx_symbol_exists(__aarch64__ "" targets_aarch64)
+
+add_instruction_set(baseline)
+if(targets_x86_64)
+  set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512)
+  add_instruction_set(avx2 -mavx2)
+  add_instruction_set(avx512 ${avx512})
+  add_instruction_set(avx512_vnni ${avx512} -mavx512vnni)
+elseif(targets_aarch64)
+  add_instruction_set(neon_dotprod -march=armv8.2-a+dotprod)
+endif()
+
+set(PYBIND11_FINDPYTHON ON)
+find_package(pybind11 CONFIG REQUIRED)
+file(GLOB binding_sources CONFIGURE_DEPENDS cpp/bindings/*.cpp)
+pybind11_add_module(_core NO_EXTRAS ${binding_sources})
+target_link_libraries(_core PRIVATE kernels)
+install(TARGETS _core LIBRARY DESTINATION structlens_fast)

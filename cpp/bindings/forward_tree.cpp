@@ -1,0 +1,49 @@
+#include "forward_tree/forward_tree.h"
+
+#include "bindings/bindings.h"
+
+namespace sl {
+namespace {
+
+// NumPy has no bfloat16, so it arrives as its bits, in uint16.
+States as_states(const py::array& array) {
+  const Dtype dtype = array.dtype().kind() == 'u' ? Dtype::kBFloat16
+                      : array.itemsize() == 2     ? Dtype::kFloat16
+                      : array.itemsize() == 4     ? Dtype::kFloat32
+                                                  : Dtype::kFloat64;
+  return {static_cast<const char*>(array.data()),
+          dtype,
+          size_t(array.shape(0)),
+          size_t(array.shape(1)),
+          size_t(array.shape(2)),
+          array.strides(0),
+          array.strides(1)};
+}
+
+py::tuple forward(const py::array& array, const Array<int64_t>& lengths, bool with_distances,
+                  int threads) {
+  const States states = as_states(array);
+  Array<int32_t> heads({states.layers, states.tokens});
+  Array<double> distances({with_distances ? states.layers : 0, states.tokens});
+  int32_t* heads_out = heads.mutable_data();
+  double* distances_out = with_distances ? distances.mutable_data() : nullptr;
+  interruptible([&](Stop& stop) {
+    forward_trees(states, lengths.data(), heads_out, distances_out, threads, stop);
+  });
+  return py::make_tuple(heads, distances);
+}
+
+}  // namespace
+
+void bind_forward_tree(py::module_& module) {
+  py::register_local_exception_translator([](std::exception_ptr error) {
+    try {
+      if (error) std::rethrow_exception(error);
+    } catch (const NonFiniteState& where) {
+      PyErr_SetObject(PyExc_FloatingPointError, py::make_tuple(where.layer, where.token).ptr());
+    }
+  });
+  module.def("forward_trees", forward);
+}
+
+}  // namespace sl

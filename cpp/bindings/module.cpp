@@ -1,0 +1,14 @@
+#include "bindings/bindings.h"
+#include "simd/dispatch.h"
+
+PYBIND11_MODULE(_core, module) {
+  module.doc() = "The C++ kernels. Private: use the functions of structlens_fast.";
+  module.attr("compiler") = __VERSION__;
+  module.def("current_isa", sl::simd::current_isa);
+  module.def("available_isas", sl::simd::available_isas);
+  module.def("use_isa", sl::simd::use_isa);
+  module.def("find_cycle",
+             [](const sl::Array<int32_t>& heads) { return sl::find_cycle(sl::as_heads(heads)); });
+  sl::bind_forward_tree(module);
+  sl::bind_tree_edit(module);
+}

@@ -1,0 +1,73 @@
+// Views of token states, and what the kernels must know of a layer before comparing its rows.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "simd/dispatch.h"
+#include "support/buffer.h"
+#include "support/parallel.h"
+
+namespace sl {
+
+enum class Dtype { kFloat16, kBFloat16, kFloat32, kFloat64 };
+
+// [layers, tokens, width]. The last axis is contiguous; strides are in bytes.
+struct States {
+  const char* data;
+  Dtype dtype;
+  size_t layers, tokens, width;
+  ptrdiff_t layer_stride, token_stride;
+};
+
+struct NonFiniteState {
+  size_t layer, token;
+};
+
+// One layer's first tokens as rows of T: double for float64 states, otherwise float.
+template <class T>
+class Layer {
+ public:
+  explicit Layer(const simd::Kernels& kernels);
+
+  // Throws NonFiniteState for the first token that is.
+  void read(const States& states, size_t layer, size_t tokens, int threads, Stop& stop);
+
+  const T* row(size_t token) const {
+    return reinterpret_cast<const T*>(data_ + ptrdiff_t(token) * stride_);
+  }
+  size_t tokens() const { return summaries_.size(); }
+  size_t width() const { return width_; }
+  uint32_t hash(size_t token) const { return summaries_[token].hash; }
+
+  // The power of two that brings the largest magnitude just below 2^exponent, as far as T allows.
+  T scale_to(int exponent) const;
+
+  // The value that decides. For float64 rows it is in rescaled units; see distance_from.
+  double squared_distance(size_t a, size_t b) const {
+    return ops.squared_distance(row(a), row(b), width_, exact_scale_);
+  }
+  double distance_from(double squared) const;
+  double exact_scale() const { return exact_scale_; }
+
+  const simd::RowOps<T>& ops;
+
+ private:
+  const char* data_ = nullptr;
+  ptrdiff_t stride_ = 0;
+  size_t width_ = 0;
+  double largest_ = 0, exact_scale_ = 1;
+  Buffer<float> widened_;
+  std::vector<simd::RowSummary> summaries_;
+};
+
+// Calls body(begin, end) over runs of rows, for passes that touch each entry once or twice.
+template <class Body>
+void for_row_runs(size_t rows, size_t width, int threads, Stop& stop, Body&& body) {
+  const size_t run = 1 + (size_t{1} << 16) / width;
+  parallel_for((rows + run - 1) / run, useful_threads(threads, 0.3 * rows * width), stop,
+               [&](size_t index, int) { body(index * run, std::min(rows, (index + 1) * run)); });
+}
+
+}  // namespace sl

@@ -1,0 +1,218 @@
+// Integer dot products that bound distances from both sides. Only for target.cpp.
+//
+// Preconditions: rotated entries are below 2^40 in magnitude, and for int8 a row has at most 2^17
+// of them, so that no float32 here overflows and every dot product fits 32 bits.
+#pragma once
+
+#include "simd/vectors.h"
+
+namespace sl::simd {
+namespace {
+
+// Each multiply_add sums, per 32-bit lane, the products of the integers packed in that lane.
+struct Int16 {
+  using Integer = int16_t;
+  static constexpr int32_t kQueryBias = 0;
+  // Scaling by length, not by peak, is what keeps the dot product within 32 bits.
+  static float step(float /*peak*/, float length) { return length / 30000; }
+
+  static SL_INLINE Ints multiply_add(Ints sum, Ints queries, Ints key) {
+    using Wrapping = Vec<uint32_t>;
+#if defined(__AVX512VNNI__)
+    // GCC 12 copies the accumulator around the intrinsic, which spills the register tile.
+    asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(queries), "v"(key));
+    const Wrapping products = {};
+#elif defined(__AVX512F__)
+    const auto products = Wrapping(_mm512_madd_epi16(__m512i(queries), __m512i(key)));
+#elif defined(__AVX2__)
+    const auto products = Wrapping(_mm256_madd_epi16(__m256i(queries), __m256i(key)));
+#elif defined(__SSE2__)
+    const auto products = Wrapping(_mm_madd_epi16(__m128i(queries), __m128i(key)));
+#elif defined(__aarch64__)
+    const auto q = int16x8_t(queries), k = int16x8_t(key);
+    const auto products =
+        Wrapping(vpaddq_s32(vmull_s16(vget_low_s16(q), vget_low_s16(k)), vmull_high_s16(q, k)));
+#else
+    const auto low = [](Ints v) { return Ints(Wrapping(v) << 16) >> 16; };
+    const auto products = Wrapping(low(queries) * low(key) + (queries >> 16) * (key >> 16));
+#endif
+    return Ints(Wrapping(sum) + products);
+  }
+};
+
+#if defined(__AVX512VNNI__) || defined(__ARM_FEATURE_DOTPROD)
+#define SL_HAS_INT8 1
+struct Int8 {
+  using Integer = int8_t;
+  static float step(float peak, float /*length*/) { return peak / 127; }
+
+#if defined(__AVX512VNNI__)
+  static constexpr int32_t kQueryBias = 128;  // vpdpbusd takes one operand unsigned
+  static SL_INLINE Ints multiply_add(Ints sum, Ints queries, Ints key) {
+    asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(queries), "v"(key));
+    return sum;
+  }
+#else
+  static constexpr int32_t kQueryBias = 0;
+  static SL_INLINE Ints multiply_add(Ints sum, Ints queries, Ints key) {
+    return Ints(vdotq_s32(int32x4_t(sum), int8x16_t(queries), int8x16_t(key)));
+  }
+#endif
+};
+#endif
+
+// The register tile: kTileVectors * kTileKeys accumulators, plus operands, fill the registers.
+#if defined(__AVX512F__)
+constexpr size_t kTileVectors = 4, kTileKeys = 6;
+#elif defined(__aarch64__)
+constexpr size_t kTileVectors = 4, kTileKeys = 5;
+#else
+constexpr size_t kTileVectors = 2, kTileKeys = 5;
+#endif
+constexpr size_t kTileLanes = kTileVectors * kFloats;
+
+template <class Format>
+Quantised quantise(float* rotated, size_t width, void* out) {
+  Floats peaks = {}, squares = {};
+  for (size_t k = 0; k < width; k += kFloats) {
+    const Floats v = load<Floats>(rotated + k);
+    peaks = larger(peaks, larger(v, -v));
+    squares += v * v;
+  }
+  const float summing_slack = 1.001f + float(width) * 0x1p-23f;
+  const float length = __builtin_sqrtf(lane_sum(squares) * summing_slack);
+  // The floor keeps products of steps away from underflow.
+  const float step = larger(Format::step(lane_max(peaks), length), 0x1p-40f);
+
+  Floats residuals = {};
+  for (size_t k = 0; k < width; k += kFloats) {
+    const Floats exact = load<Floats>(rotated + k) * (1 / step);
+    const Floats rounded = (exact + 0x1.8p23f) - 0x1.8p23f;
+    residuals += (exact - rounded) * (exact - rounded);
+    store(rotated + k, rounded);
+  }
+  auto* __restrict integers = static_cast<typename Format::Integer*>(out);
+  int32_t sum = 0, norm = 0;
+  for (size_t k = 0; k < width; ++k) {
+    const auto value = int32_t(rotated[k]);
+    integers[k] = typename Format::Integer(value);
+    sum += value;
+    norm += value * value;
+  }
+  // Centring, rotating and scaling each move the row by at most 2^-24 of its length per operation.
+  const float error =
+      step * __builtin_sqrtf(lane_sum(residuals)) * summing_slack + length * 0x1p-19f + 0x1p-40f;
+  // Lowering both norms makes norm + norm - 2 dot a lower bound despite its own rounding.
+  return {step, float(double(step) * step * norm * (1 - 0x1p-20)), error, sum};
+}
+
+template <class Format>
+void pack(const void* rows, size_t count, size_t width, void* packed) {
+  const size_t words = width * sizeof(typename Format::Integer) / 4;
+  for (size_t lane = 0; lane < kPanel; ++lane) {
+    const char* from = static_cast<const char*>(rows) + 4 * words * smaller(lane, count - 1);
+    char* to = static_cast<char*>(packed) +
+               4 * (lane / kTileLanes * kTileLanes * words + lane % kTileLanes);
+    for (size_t k = 0; k < words; ++k) {
+      const uint32_t bias = 0x01010101u * Format::kQueryBias;
+      store(to + 4 * k * kTileLanes, load<uint32_t>(from + 4 * k) ^ bias);
+    }
+  }
+}
+
+using Tile = Ints[kTileKeys][kTileVectors];
+
+// Not inlined, so that the accumulators get every register.
+template <class Format>
+__attribute__((noinline)) void dot_tile(const char* queries, const char* const* keys, size_t bytes,
+                                        Tile& out) {
+  Tile sums = {};
+  for (size_t k = 0; k < bytes; k += 4, queries += 4 * kTileLanes) {
+    Ints query[kTileVectors];
+#pragma GCC unroll 4
+    for (size_t v = 0; v < kTileVectors; ++v) query[v] = load<Ints>(queries + v * kBytes);
+#pragma GCC unroll 6
+    for (size_t r = 0; r < kTileKeys; ++r) {
+      const Ints key = Ints{} + load<int32_t>(keys[r] + k);
+#pragma GCC unroll 4
+      for (size_t v = 0; v < kTileVectors; ++v) {
+        sums[r][v] = Format::multiply_add(sums[r][v], query[v], key);
+      }
+    }
+  }
+#pragma GCC unroll 6
+  for (size_t r = 0; r < kTileKeys; ++r) {
+#pragma GCC unroll 4
+    for (size_t v = 0; v < kTileVectors; ++v) out[r][v] = sums[r][v];
+  }
+}
+
+// Tests one key against the tile's queries, from lane `base`. By the triangle inequality a true
+// distance lies within the two rows' errors of the distance between their approximations.
+template <class Format>
+SL_INLINE Hit* test_key(Panel& panel, size_t base, size_t key, Quantised info, const Ints* dots,
+                        uint64_t later, Hit* hits) {
+  alignas(64) float squared[kTileLanes];
+  uint64_t close = 0;
+  for (size_t v = 0; v < kTileVectors; ++v) {
+    const size_t at = base + v * kFloats;
+    const auto dot = Ints(Vec<uint32_t>(dots[v]) - uint32_t(Format::kQueryBias) * info.sum);
+    const Floats low =
+        load<Floats>(panel.norm + at) + info.norm -
+        load<Floats>(panel.step + at) * (2 * info.step) * __builtin_convertvector(dot, Floats);
+    const Floats reach =
+        load<Floats>(panel.bound + at) + load<Floats>(panel.error + at) + info.error;
+    store(squared + v * kFloats, low);
+    close |= uint64_t(at_most(low, reach * reach)) << (v * kFloats);
+  }
+  for (close &= later >> base; close; close &= close - 1) {
+    const size_t offset = __builtin_ctzll(close), lane = base + offset;
+    const float low = larger(squared[offset], 0.f);
+    const float high = low + (panel.norm[lane] + info.norm) * 0x1p-18f;
+    const float error = panel.error[lane] + info.error;
+    panel.bound[lane] = smaller(panel.bound[lane], (__builtin_sqrtf(high) + error) * kSlack);
+    *hits++ = {uint32_t(key), uint32_t(lane), __builtin_sqrtf(low) - error};
+  }
+  return hits;
+}
+
+template <class Format>
+size_t scan(Panel& panel, const void* rows, const Quantised* info, size_t width, size_t begin,
+            size_t end, Hit* hits) {
+  const size_t bytes = width * sizeof(typename Format::Integer);
+  const uint64_t present = ~uint64_t{0} >> (kPanel - panel.count);
+  Hit* next = hits;
+  while (end > begin) {
+    const size_t count = smaller(kTileKeys, end - begin);
+    const char* keys[kTileKeys];
+    for (size_t r = 0; r < kTileKeys; ++r) {
+      keys[r] = static_cast<const char*>(rows) + (end - 1 - smaller(r, count - 1)) * bytes;
+    }
+    for (size_t base = 0; base < panel.count; base += kTileLanes) {
+      if (end - count + 1 >= panel.first + base + kTileLanes) continue;  // above the diagonal
+      Tile dots;
+      dot_tile<Format>(static_cast<const char*>(panel.packed) + base * bytes, keys, bytes, dots);
+      for (size_t r = 0; r < count; ++r) {
+        const size_t key = end - 1 - r;
+        const uint64_t later =
+            key < panel.first ? present : present & (~uint64_t{1} << (key - panel.first));
+        next = test_key<Format>(panel, base, key, info[key], dots[r], later, next);
+      }
+    }
+    end -= count;
+  }
+  return size_t(next - hits);
+}
+
+template <class Format>
+constexpr Filter kFilter = {sizeof(typename Format::Integer), quantise<Format>, pack<Format>,
+                            scan<Format>};
+
+#ifdef SL_HAS_INT8
+constexpr Filter kInt8Filter = kFilter<Int8>;
+#else
+constexpr Filter kInt8Filter = {};
+#endif
+
+}  // namespace
+}  // namespace sl::simd

@@ -1,0 +1,97 @@
+// The inner loops, as a table of function pointers that each instruction set fills in.
+//
+// This header is included by code compiled for every instruction set. It must hold only plain
+// data: an inline function here could be emitted with AVX and then be linked into the baseline.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace sl::simd {
+
+// ---- Rows of states ----
+
+constexpr size_t kRotationBlock = 64;  // rotated rows are padded to a multiple of this
+constexpr double kRotationGain = 8;    // the unnormalised rotation multiplies lengths by sqrt(64)
+
+struct RowSummary {
+  double largest;  // magnitude; NaN or infinite if any entry is
+  uint32_t hash;   // equal for rows that compare equal, -0.0 included
+};
+
+template <class T>
+struct RowOps {
+  RowSummary (*summarise)(const T* row, size_t d);
+  // out = Hadamard(row * scale - centre), block by block.
+  void (*rotate)(const T* row, const T* centre, T scale, size_t d, float* out);
+  // Sum of squared differences in float64, in NumPy's pairwise order on every instruction set.
+  // float64 rows are multiplied by `scale` first.
+  double (*squared_distance)(const T* a, const T* b, size_t d, double scale);
+};
+
+// ---- The nearest-neighbour filter ----
+
+constexpr size_t kPanel = 64;  // queries scanned together, one in each lane
+// Multiplying a bound by this covers the float32 rounding of the few operations that made it.
+constexpr float kSlack = 1 + 0x1p-18f;
+
+// A row is approximated by step * (its integers).
+struct Quantised {
+  float step;
+  float norm;   // squared length of the approximation, rounded down
+  float error;  // upper bound on the distance from the approximation to the row
+  int32_t sum;  // of the integers
+};
+
+struct Panel {
+  alignas(64) float step[kPanel];
+  alignas(64) float norm[kPanel];
+  alignas(64) float error[kPanel];
+  alignas(64) float bound[kPanel];  // upper bound on the distance to the nearest key so far
+  const void* packed;
+  size_t first, count;  // the queries' rows
+};
+
+struct Hit {
+  uint32_t key, lane;
+  float lower;  // bound on the distance
+};
+
+struct Filter {
+  size_t bytes;  // per integer; 0 if this instruction set lacks the filter
+  // Overwrites `rotated`.
+  Quantised (*quantise)(float* rotated, size_t width, void* out);
+  // Interleaves `count` rows into kPanel lanes.
+  void (*pack)(const void* rows, size_t count, size_t width, void* packed);
+  // Visits keys end - 1 down to begin, tightens the panel's bounds, and writes each earlier key
+  // that may still be a query's nearest. `hits` needs room for kPanel * (end - begin).
+  size_t (*scan)(Panel& panel, const void* rows, const Quantised* info, size_t width, size_t begin,
+                 size_t end, Hit* hits);
+};
+
+// ---- Tree edit distance ----
+
+constexpr size_t kEditLanes = 8;
+
+// `size` consecutive nodes of the column tree. In a row they follow one column of zeros.
+struct Forest {
+  uint32_t first, size;
+};
+
+// One Zhang-Shasha row for kEditLanes nested forests of the row tree, over each column forest:
+//   out[j] = max(above[j], out[j - 1], before[j - span[node]] + subtree[node]).
+// Lanes from `lanes` up are written as zero. `out` may be `above`.
+template <class Cell>
+using EditRow = void (*)(const Forest* forests, size_t count, const uint32_t* span,
+                         const Cell* subtree, const Cell* before, const Cell* above, Cell* out,
+                         size_t lanes);
+
+struct Kernels {
+  RowOps<float> rows32;
+  RowOps<double> rows64;
+  Filter int8, int16;
+  EditRow<uint16_t> edit_row16;
+  EditRow<uint32_t> edit_row32;
+};
+
+}  // namespace sl::simd

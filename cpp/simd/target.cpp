@@ -1,0 +1,15 @@
+// Compiled once per instruction set, with SL_TARGET naming it. Everything but the table has
+// internal linkage, and the table needs no code to initialise it.
+#include "simd/edit_row.h"
+#include "simd/filter.h"
+#include "simd/rows.h"
+
+namespace sl::simd::SL_TARGET {
+
+extern const Kernels kKernels;
+constexpr Kernels kKernels = {
+    kRowOps<float>, kRowOps<double>,    kInt8Filter,
+    kFilter<Int16>, edit_row<uint16_t>, edit_row<uint32_t>,
+};
+
+}  // namespace sl::simd::SL_TARGET

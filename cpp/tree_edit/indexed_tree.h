@@ -1,0 +1,72 @@
+// A tree laid out once for Zhang-Shasha, to serve as either side of any number of pairs.
+//
+// A *path* runs from a leaf up through first children; its top is a keyroot. A node is *kept* if
+// it has a sibling. Only kept nodes need a row or column of the forest table, because an only
+// child's subtree scores are dominated by its parent's, at the same look-back.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "simd/kernels.h"
+#include "support/heads.h"
+
+namespace sl {
+
+struct LabelledTree {
+  Heads heads;            // one tree, at least one node
+  const int32_t* labels;  // null: each node's index
+  int32_t label(int32_t node) const { return labels ? labels[node] : node; }
+};
+
+struct IndexedTree {
+  // As the row tree: one entry per node, in postorder.
+  struct Row {
+    int32_t label;
+    uint32_t level;  // paths that enclose this node's own
+    uint32_t children;
+    bool kept, keyroot;
+  };
+
+  // As the column tree: whole paths, few enough that a row over their forests stays in cache.
+  struct Block {
+    struct Node {
+      int32_t label;
+      uint32_t parent;  // index in `nodes`; nodes.size() if in a later block
+      uint32_t kept;    // index among kept nodes; kept_count for the others
+      uint32_t column;  // where the forest of its children ends; 0 unless it has several
+      uint32_t inner;   // all ones unless a leaf
+    };
+    struct EarlierChild {
+      uint32_t kept, parent;
+    };
+    std::vector<Node> nodes;  // path by path, bottom up
+    std::vector<EarlierChild> earlier;
+    std::vector<simd::Forest> forests;
+    size_t columns = 1;
+  };
+
+  IndexedTree(const LabelledTree& tree, const Children& children, bool mirrored);
+
+  // Lays out `blocks`. Separate, so that a pair can be refused on the counts alone.
+  void build_blocks();
+
+  size_t size() const { return rows.size(); }
+
+  std::vector<Row> rows;
+  std::vector<Block> blocks;
+  std::vector<uint32_t> span;  // kept nodes in each kept node's subtree
+  size_t kept_count = 0, levels = 0;
+  double sweeps = 0;   // vector passes over the columns, as the row tree
+  double columns = 0;  // in all forests, as the column tree
+
+ private:
+  struct Path {
+    std::vector<uint32_t> nodes;
+    simd::Forest forest{0, 0};
+  };
+  std::vector<Path> paths_;                     // in their keyroots' postorder
+  std::vector<uint32_t> parent_, kept_before_;  // by postorder position
+};
+
+}  // namespace sl

@@ -1,0 +1,44 @@
+// Tree edit distance with unit costs (Zhang and Shasha 1989), children in index order.
+//
+// It maximises a score of 2 per pair of equal labels and 1 per rename, so that every border of
+// the table is 0 and distance = n + m - score. The row tree is walked once, in postorder. All its
+// keyroot forests that contain the current node advance together, one in each vector lane: they
+// share the look-back and the subtree scores, so the inner loop needs no shuffle or gather.
+//
+// Time: (sum of keyroot sizes of one tree) * (that of the other) cells, which is quartic on zigzag
+// trees; `plan` counts them first. Memory: one n x m table of 16-bit subtree scores (32-bit when
+// both trees pass 32,767 nodes), and a stack of rows.
+#pragma once
+
+#include <cstdint>
+
+#include "support/buffer.h"
+#include "support/stop.h"
+#include "tree_edit/indexed_tree.h"
+
+namespace sl {
+
+// A tree indexed in both directions; a pair uses whichever needs fewer cells.
+struct EditTree {
+  explicit EditTree(const LabelledTree& tree) : EditTree(tree, Children(tree.heads)) {}
+  IndexedTree sides[2];
+
+ private:
+  EditTree(const LabelledTree& tree, const Children& children)
+      : sides{{tree, children, false}, {tree, children, true}} {}
+};
+
+struct EditPlan {
+  const IndexedTree *rows, *columns;
+  double steps;  // each about a nanosecond or less
+  double bytes;
+};
+
+// Picks the direction and which tree gives the rows, and finishes that side's index.
+// Throws std::length_error for a pair past the limits on time or memory.
+EditPlan plan(EditTree& a, EditTree& b);
+
+// `scratch` is reused between pairs.
+int64_t zhang_shasha(const EditPlan& plan, Buffer<char>& scratch, Stop& stop);
+
+}  // namespace sl

@@ -1,0 +1,37 @@
+"""What is installed: the version, the kernels in use and the optional extras."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from structlens_fast import _core
+
+__version__ = "0.1.0"
+
+
+def build_info() -> dict[str, Any]:
+    """The version, the compiler, the instruction set in use, and those that this CPU can run."""
+    return {
+        "version": __version__,
+        "compiler": _core.compiler,
+        "isa": _core.current_isa(),
+        "available_isas": _core.available_isas(),
+    }
+
+
+class MissingExtra(ModuleNotFoundError):
+    """An optional dependency is not installed."""
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Turns a failed import into one line that names the install command."""
+    try:
+        yield
+    except MissingExtra:
+        raise
+    except ModuleNotFoundError as error:
+        message = f"{error.name} is not installed; run: pip install 'structlens-fast[{extra}]'"
+        raise MissingExtra(message, name=error.name) from None

@@ -1,0 +1,1 @@
+"""The kernels' Python face: arrays in, arrays out."""

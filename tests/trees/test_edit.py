@@ -1,0 +1,105 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import structlens_fast as sl
+from tests.references import trees as reference
+
+TREES = Path(__file__).parents[1] / "data" / "trees"
+EXPECTED = json.loads((TREES / "expected.json").read_text())
+
+
+@pytest.mark.parametrize(
+    ("method", "slow"), [("zhang-shasha", reference.tree_edit), ("top-down", reference.top_down)]
+)
+def test_random_trees_equal_the_reference(isa, rng, method, slow):
+    for _ in range(200):
+        a, b = (reference.random_tree(rng, rng.integers(1, 22)) for _ in range(2))
+        alphabet = rng.choice([1, 3, 20])
+        x, y = (rng.integers(alphabet, size=len(tree)) for tree in (a, b))
+        found = sl.tree_edit_distance(a, b, labels_a=x, labels_b=y, method=method)
+        assert found == slow(reference.nested(a, x), reference.nested(b, y))
+
+
+def test_nesting_deeper_than_one_vector(isa, rng):
+    a, b = reference.zigzag(75), reference.zigzag(71)
+    x, y = rng.integers(3, size=75), rng.integers(3, size=71)
+    expected = reference.tree_edit(reference.nested(a, x), reference.nested(b, y))
+    assert sl.tree_edit_distance(a, b, labels_a=x, labels_b=y) == expected
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_real_trees(isa, name):
+    heads = np.load(TREES / name)
+    for pair in EXPECTED[name]["pairs"]:
+        a, b = heads[pair["layers"]]
+        assert sl.tree_edit_distance(a, b) == pair["zhang_shasha"]
+        assert sl.tree_edit_distance(a, b, method="top-down") == pair["top_down"]
+        assert sl.edge_edit_distance(a, b) == pair["edge_edit"]
+
+
+def test_worked_examples():
+    assert sl.tree_edit_distance([0, 0, 1, 2], [0, 0, 0, 2]) == 2
+    assert sl.tree_edit_distance([0, 0, 1, 2], [0, 0, 0, 2], method="top-down") == 4
+    assert sl.tree_edit_distance([0, 0, 1, 1], [0, 0, 0, 2], labels_a="abxy", labels_b="axby") == 2
+    assert sl.tree_edit_distance([0, 0, -1], [0, 0]) == 0
+
+
+@pytest.mark.parametrize("method", ["zhang-shasha", "top-down"])
+def test_scores_past_16_bits_and_long_chains(method):
+    chain = np.maximum(np.arange(33_000) - 1, 0)
+    assert sl.tree_edit_distance(chain, chain[:-5], method=method) == 5
+
+
+def test_a_large_zigzag_pair_is_refused():
+    with pytest.raises(ValueError, match="past the limits"):
+        sl.tree_edit_distance(reference.zigzag(16_001), reference.zigzag(15_999))
+
+
+def test_matrices_hold_each_pair(isa):
+    heads = np.load(TREES / "gpt2_1024.npy")[:6, :500]
+    for matrix, distance in [
+        (sl.tree_edit_matrix, sl.tree_edit_distance),
+        (sl.edge_edit_matrix, sl.edge_edit_distance),
+    ]:
+        expected = [[distance(a, b) for b in heads] for a in heads]
+        assert matrix(heads, threads=3).tolist() == expected
+
+
+def test_edges_equal_set_differences(rng):
+    for _ in range(100):
+        a, b = (reference.random_tree(rng, rng.integers(1, 40)) for _ in range(2))
+        x, y = reference.edges(a), reference.edges(b)
+        removed, added = sl.edge_diff(a, b)
+        assert list(map(tuple, removed)) == sorted(x - y)
+        assert list(map(tuple, added)) == sorted(y - x)
+        assert sl.edge_edit_distance(a, b) == len(x ^ y)
+
+
+@pytest.mark.parametrize("function", [sl.tree_edit_distance, sl.edge_edit_distance, sl.edge_diff])
+@pytest.mark.parametrize(
+    ("heads", "message"),
+    [
+        ([0, 5], "node 1 has head 5"),
+        ([0, 2**32], "out of range"),
+        ([-1, 0], "node 0 has head -1"),
+        ([0, 2, 1], "cycle"),
+        ([0.0, 0.0], "integer"),
+        ([], "no nodes"),
+        ([[0]], "shape"),
+    ],
+)
+def test_bad_heads(function, heads, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        function([0, 0], heads)
+
+
+def test_bad_options():
+    with pytest.raises(ValueError, match="several roots"):
+        sl.tree_edit_distance([0, 1], [0])
+    with pytest.raises(ValueError, match="3 labels for 2 nodes"):
+        sl.tree_edit_distance([0, 0], [0], labels_a="abc")
+    with pytest.raises(ValueError, match="unknown method 'apted'"):
+        sl.tree_edit_matrix([[0]], method="apted")
