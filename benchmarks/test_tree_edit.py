@@ -1,0 +1,40 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import structlens_fast as sl
+
+TREES = Path(__file__).parents[1] / "tests" / "data" / "trees"
+
+
+def in_preorder(heads):
+    """x-ted's input: parents and labels in preorder. It is silently wrong in any other order."""
+    children = [[] for _ in heads]
+    for node in range(len(heads) - 1, 0, -1):
+        children[heads[node]].append(node)
+    parents, labels, stack = [], [], [(0, -1)]
+    while stack:
+        node, parent = stack.pop()
+        stack += [(child, len(labels)) for child in children[node]]
+        parents.append(parent)
+        labels.append(str(node))
+    return parents, labels
+
+
+@pytest.mark.parametrize("who", ["ours", "x-ted"])
+@pytest.mark.parametrize("n", [128, 512, 1400, 4096])
+def test_pairs(measure, who, n):
+    heads = np.load(TREES / f"smollm2-135m_{max(n, 1400)}.npy")[:, :n]
+    pairs = heads[[[0, 1], [15, 16], [2, 28]]]
+    case = f"tree edit, 3 pairs of {n} nodes, 1 thread"
+
+    def ours():
+        return [sl.tree_edit_distance(a, b, threads=1) for a, b in pairs]
+
+    if who == "ours":
+        assert all(0 < distance < 2 * n for distance in measure(case, who, ours))
+    else:
+        xted = pytest.importorskip("xted")
+        inputs = [(*in_preorder(a), *in_preorder(b)) for a, b in pairs]
+        assert measure(case, who, lambda: [xted.x_ted_compute(*pair) for pair in inputs]) == ours()

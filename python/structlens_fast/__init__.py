@@ -1,0 +1,51 @@
+"""Exact, fast spanning trees and tree edit distances for studying and pruning language models."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from structlens_fast.about import __version__, build_info, needs_extra
+from structlens_fast.layers.similarity import METRICS, layer_influence, layer_similarity
+from structlens_fast.studies.loading import load
+from structlens_fast.studies.results import Analysis, Sample
+from structlens_fast.trees.edit import (
+    edge_diff,
+    edge_edit_distance,
+    edge_edit_matrix,
+    tree_edit_distance,
+    tree_edit_matrix,
+)
+from structlens_fast.trees.forward import forward_trees
+
+if TYPE_CHECKING:
+    from structlens_fast.studies.analysis import analyze as analyze
+
+# These need the [models] extra, so they are imported on first use and left out of `import *`.
+_LAZY = {
+    "analyze": "studies.analysis",
+}
+
+__all__ = [
+    "METRICS",
+    "Analysis",
+    "Sample",
+    "__version__",
+    "build_info",
+    "edge_diff",
+    "edge_edit_distance",
+    "edge_edit_matrix",
+    "forward_trees",
+    "layer_influence",
+    "layer_similarity",
+    "load",
+    "tree_edit_distance",
+    "tree_edit_matrix",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    with needs_extra("models"):
+        return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)

@@ -1,0 +1,5 @@
+"""`python -m structlens_fast`, which is also what torchrun starts."""
+
+from structlens_fast.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,26 @@
+"""The list of commands."""
+
+from typing import Annotated
+
+import typer
+
+from structlens_fast.about import build_info
+from structlens_fast.cli.analyze import analyze
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+@app.callback(invoke_without_command=True)
+def root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+) -> None:
+    """Study and prune language models through the spanning trees of their layers."""
+    if version:
+        print("structlens-fast {version} ({isa} kernels)".format(**build_info()))
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        print(context.get_help())
+
+
+app.command()(analyze)

@@ -1,0 +1,81 @@
+"""Results go to standard output, and progress to standard error."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import rich.box
+import rich.progress
+import rich.table
+from rich.console import Console
+from rich.text import Text
+
+from structlens_fast.feedback import Progress
+from structlens_fast.report.tables import Table, shown
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+@contextmanager
+def progress_bars() -> Iterator[Progress]:
+    """Bars on a terminal; in a log, a line every ten seconds."""
+    console, tasks, due = Console(stderr=True), {}, time.monotonic()
+    bars = rich.progress.Progress(console=console, transient=True, disable=not console.is_terminal)
+
+    def update(stage: str, done: int, total: int) -> None:
+        nonlocal due
+        if stage not in tasks:
+            tasks[stage] = bars.add_task(stage)
+        bars.update(tasks[stage], completed=done, total=total)
+        if not console.is_terminal and time.monotonic() >= due and stage != "layers":
+            say(f"{stage}: {done} of {total}")
+            due = time.monotonic() + 10
+
+    with bars:
+        yield update
+
+
+@contextmanager
+def results_folder(out: Path | None) -> Iterator[Path]:
+    """`out`, or the first unused default name. After Ctrl-C, says how to go on."""
+    names = (f"structlens-results-{n}".removesuffix("-1") for n in itertools.count(1))
+    folder = out or next(Path(name) for name in names if not Path(name).exists())
+    try:
+        yield folder
+    except KeyboardInterrupt:
+        say(f"Interrupted. Repeat the command with --out {folder} to resume.")
+        raise
+
+
+def _plain(value: Any) -> Text:
+    """No markup and no control characters from users' text."""
+    return Text("".join(c if c.isprintable() else ascii(c)[1:-1] for c in shown(value)))
+
+
+def print_tables(tables: Iterable[Table]) -> None:
+    console = Console(width=None if sys.stdout.isatty() else 200)
+    for table in tables:
+        grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False)
+        for index, column in enumerate(table.columns):
+            words = any(isinstance(row[index], str) for row in table.rows)
+            grid.add_column(_plain(column), justify="left" if words else "right", overflow="fold")
+        for row in table.rows:
+            grid.add_row(*map(_plain, row))
+        console.print(_plain(table.title), style="bold")
+        console.print(grid)
+        console.print(_plain(table.note), end="\n\n" if table.note else "\n", style="dim")
+
+
+def print_json(content: Any) -> None:
+    """Strict JSON: what is undefined becomes null."""
+    loose = json.dumps(content, default=lambda v: v.tolist() if hasattr(v, "tolist") else str(v))
+    print(json.dumps(json.loads(loose, parse_constant=lambda _: None)))

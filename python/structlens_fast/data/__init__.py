@@ -1,0 +1,1 @@
+"""Readers for texts and questions, and the prompt templates."""

@@ -1,0 +1,1 @@
+"""Comparisons between layers: arrays in, no models."""

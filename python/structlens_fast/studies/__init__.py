@@ -1,0 +1,1 @@
+"""Experiments on models, and their results on disk."""

@@ -1,0 +1,31 @@
+"""Opens stored results."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from structlens_fast.studies.files import PathLike
+from structlens_fast.studies.results import Analysis
+from structlens_fast.studies.store import Store
+
+_KINDS: dict[str, Any] = {"analysis": Analysis}
+
+
+def load(folder: PathLike) -> Any:
+    """The results in a folder that `save`, or a run with `out=`, wrote.
+
+    Raises
+    ------
+    ValueError
+        If the folder is incomplete, damaged, or from a newer release.
+    """
+    store = Store.open(folder)
+    if store.kind not in _KINDS:
+        raise ValueError(f"{folder} holds results of an unknown kind, {store.kind!r}")
+    records = store.read_all()
+    try:
+        result = _KINDS[store.kind].from_records(records, store.settings)
+        result.check()
+    except (KeyError, TypeError, ValueError, IndexError) as error:
+        raise ValueError(f"{folder} is damaged: {error!r}") from error
+    return result

@@ -1,0 +1,109 @@
+"""What `analyze` returns. Needs NumPy alone."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from structlens_fast.layers.similarity import as_metrics, influence_of
+from structlens_fast.studies.files import PathLike
+from structlens_fast.studies.store import Record, pack_json, save_records, unpack_json
+from structlens_fast.trees.inputs import Floats, Heads, as_trees
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sample:
+    """One text's trees and the similarities of its layers.
+
+    Attributes
+    ----------
+    tokens : list of str
+        Readable pieces. A character split over several tokens is given to the first of them.
+    heads : int32 array, shape [layers, tokens]
+    similarity : dict of float64 arrays, shape [layers, layers]
+        By metric. NaN where it was not computed.
+    """
+
+    tokens: list[str]
+    heads: Heads
+    similarity: dict[str, Floats]
+
+    @property
+    def influence(self) -> dict[str, Floats]:
+        """By metric, each block's influence."""
+        return {metric: influence_of(matrix) for metric, matrix in self.similarity.items()}
+
+    def __repr__(self) -> str:
+        start = "".join(self.tokens[:8])
+        return f"Sample({len(self.tokens)} tokens, {len(self.heads)} layers, {start!r}...)"
+
+    def to_record(self) -> Record:
+        return {"tokens": pack_json(self.tokens), "heads": self.heads, **self.similarity}
+
+    @classmethod
+    def from_record(cls, record: Record, metrics: tuple[str, ...]) -> Sample:
+        return cls(unpack_json(record["tokens"]), record["heads"], {m: record[m] for m in metrics})
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Analysis:
+    """The trees, similarities and influences of a model on some texts.
+
+    Attributes
+    ----------
+    samples : list of Sample
+    settings : dict
+        The model, its dtype and the options of the run.
+    """
+
+    samples: list[Sample]
+    settings: dict[str, Any]
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        return as_metrics(self.settings["metrics"])
+
+    @cached_property
+    def similarity(self) -> dict[str, Floats]:
+        """By metric, the mean [layers, layers] matrix over the samples that have one."""
+        means = {}
+        for metric in self.metrics:
+            stack = np.stack([sample.similarity[metric] for sample in self.samples])
+            with np.errstate(invalid="ignore"):
+                means[metric] = np.nansum(stack, axis=0) / np.isfinite(stack).sum(axis=0)
+        return means
+
+    @property
+    def influence(self) -> dict[str, Floats]:
+        """By metric, each block's mean influence."""
+        return {metric: influence_of(matrix) for metric, matrix in self.similarity.items()}
+
+    def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
+        """Writes a folder that `load` reads. `overwrite` replaces only earlier results."""
+        records = [sample.to_record() for sample in self.samples]
+        save_records(folder, "analysis", self.settings, records, overwrite=overwrite)
+
+    def __repr__(self) -> str:
+        return (
+            f"Analysis({self.settings['model']!r}, {len(self.samples)} samples, "
+            f"{len(self.samples[0].heads)} layers, metrics={list(self.metrics)})"
+        )
+
+    @classmethod
+    def from_records(cls, records: list[Record], settings: dict[str, Any]) -> Analysis:
+        metrics = as_metrics(settings["metrics"])
+        return cls([Sample.from_record(record, metrics) for record in records], settings)
+
+    def check(self) -> None:
+        """Raises ValueError unless the parts fit together, as they may not in an edited folder."""
+        layers = len(self.samples[0].heads)
+        if not {"model", "pairs"} <= self.settings.keys():
+            raise ValueError("its settings are incomplete")
+        for index, sample in enumerate(self.samples):
+            as_trees(sample.heads)
+            shapes = {matrix.shape for matrix in sample.similarity.values()}
+            if sample.heads.shape != (layers, len(sample.tokens)) or shapes != {(layers, layers)}:
+                raise ValueError(f"the arrays of sample {index} differ in size")
