@@ -28,6 +28,7 @@ auto interruptible(Kernel&& kernel) {
   return kernel(stop);
 }
 
+void bind_arborescence(py::module_& module);
 void bind_forward_tree(py::module_& module);
 void bind_tree_edit(py::module_& module);
 

@@ -1,6 +1,7 @@
 #include "forward_tree/forward_tree.h"
 
 #include "bindings/bindings.h"
+#include "forward_tree/pairwise.h"
 
 namespace sl {
 namespace {
@@ -33,6 +34,14 @@ py::tuple forward(const py::array& array, const Array<int64_t>& lengths, bool wi
   return py::make_tuple(heads, distances);
 }
 
+Array<double> pairwise(const py::array& array, int threads) {
+  const States states = as_states(array);
+  Array<double> result({states.tokens, states.tokens});
+  double* out = result.mutable_data();
+  interruptible([&](Stop& stop) { pairwise_squared_distances(states, out, threads, stop); });
+  return result;
+}
+
 }  // namespace
 
 void bind_forward_tree(py::module_& module) {
@@ -44,6 +53,7 @@ void bind_forward_tree(py::module_& module) {
     }
   });
   module.def("forward_trees", forward);
+  module.def("pairwise_squared_distances", pairwise);
 }
 
 }  // namespace sl

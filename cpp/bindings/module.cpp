@@ -9,6 +9,7 @@ PYBIND11_MODULE(_core, module) {
   module.def("use_isa", sl::simd::use_isa);
   module.def("find_cycle",
              [](const sl::Array<int32_t>& heads) { return sl::find_cycle(sl::as_heads(heads)); });
+  sl::bind_arborescence(module);
   sl::bind_forward_tree(module);
   sl::bind_tree_edit(module);
 }

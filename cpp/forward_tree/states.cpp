@@ -28,19 +28,11 @@ void widen_float16(const uint16_t* from, size_t count, float* to) {
   }
 }
 
-template <class T>
-const simd::RowOps<T>& row_ops(const simd::Kernels& kernels) {
-  if constexpr (sizeof(T) == 4) {
-    return kernels.rows32;
-  } else {
-    return kernels.rows64;
-  }
-}
-
 }  // namespace
 
 template <class T>
-Layer<T>::Layer(const simd::Kernels& kernels) : ops(row_ops<T>(kernels)) {}
+Layer<T>::Layer(const simd::Kernels& kernels)
+    : ops(simd::variant_for<T>(kernels.rows32, kernels.rows64)) {}
 
 template <class T>
 void Layer<T>::read(const States& states, size_t layer, size_t tokens, int threads, Stop& stop) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "simd/kernels.h"
@@ -10,6 +11,12 @@ namespace sl::simd {
 
 // The kernels in use. Throws std::invalid_argument if the override cannot run on this CPU.
 const Kernels& kernels();
+
+// Of a float and a double variant, the one for T.
+template <class T, template <class> class Ops>
+const Ops<T>& variant_for(const Ops<float>& narrow, const Ops<double>& wide) {
+  return std::get<sizeof(T) == 8>(std::tie(narrow, wide));
+}
 
 std::string current_isa();
 

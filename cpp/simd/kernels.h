@@ -86,12 +86,37 @@ using EditRow = void (*)(const Forest* forests, size_t count, const uint32_t* sp
                          const Cell* subtree, const Cell* before, const Cell* above, Cell* out,
                          size_t lanes);
 
+// ---- Edge scores ----
+
+struct Skipped {
+  int32_t a, b;  // nodes whose entries are not read; -1 for none
+};
+
+struct BestEdge {
+  double score;
+  int32_t head;
+  bool invalid;  // the row holds NaN or +inf, which were passed over
+};
+
+// Among equal scores the latest head wins. 1 <= n < 2^24.
+template <class T>
+struct ScoreOps {
+  BestEdge (*best_in_row)(const T* incoming, size_t n, Skipped skipped);
+  // Offers the edges from head skipped.a to each column. Returns whether any is NaN or +inf.
+  bool (*update_columns)(const T* outgoing, size_t n, Skipped skipped, T* best, T* heads);
+  // into = max(into - into_offset, row * scale - offset), passing over NaN in `row`.
+  void (*absorb)(double* into, double into_offset, const T* row, double scale, double offset,
+                 size_t n);
+};
+
 struct Kernels {
   RowOps<float> rows32;
   RowOps<double> rows64;
   Filter int8, int16;
   EditRow<uint16_t> edit_row16;
   EditRow<uint32_t> edit_row32;
+  ScoreOps<float> scores32;
+  ScoreOps<double> scores64;
 };
 
 }  // namespace sl::simd

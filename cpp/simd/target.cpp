@@ -3,13 +3,14 @@
 #include "simd/edit_row.h"
 #include "simd/filter.h"
 #include "simd/rows.h"
+#include "simd/scores.h"
 
 namespace sl::simd::SL_TARGET {
 
 extern const Kernels kKernels;
 constexpr Kernels kKernels = {
-    kRowOps<float>, kRowOps<double>,    kInt8Filter,
-    kFilter<Int16>, edit_row<uint16_t>, edit_row<uint32_t>,
+    kRowOps<float>,     kRowOps<double>,    kInt8Filter,      kFilter<Int16>,
+    edit_row<uint16_t>, edit_row<uint32_t>, kScoreOps<float>, kScoreOps<double>,
 };
 
 }  // namespace sl::simd::SL_TARGET

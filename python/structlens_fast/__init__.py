@@ -9,6 +9,7 @@ from structlens_fast.about import __version__, build_info, needs_extra
 from structlens_fast.layers.similarity import METRICS, layer_influence, layer_similarity
 from structlens_fast.studies.loading import load
 from structlens_fast.studies.results import Analysis, Sample
+from structlens_fast.trees.arborescence import max_arborescence
 from structlens_fast.trees.edit import (
     edge_diff,
     edge_edit_distance,
@@ -39,6 +40,7 @@ __all__ = [
     "layer_influence",
     "layer_similarity",
     "load",
+    "max_arborescence",
     "tree_edit_distance",
     "tree_edit_matrix",
 ]

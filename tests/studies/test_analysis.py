@@ -112,3 +112,21 @@ def test_a_damaged_folder_is_named(tmp_path, name, change, message):
     (tmp_path / name).write_bytes(change((tmp_path / name).read_bytes()))
     with pytest.raises(ValueError, match=message):
         sl.load(tmp_path)
+
+
+@pytest.mark.parametrize("direction", ["forward", "both"])
+def test_own_edge_scores_in_either_direction(direction):
+    def closeness(states):
+        x = states.double()
+        states.zero_()
+        return -(x[:, None] - x).norm(dim=-1)
+
+    default = analyze(model=tiny.model("bert"), direction=direction)
+    assert_same(
+        default, analyze(model=tiny.model("bert"), direction=direction, edge_scores=closeness)
+    )
+    heads = default.samples[0].heads
+    assert (heads[:, 0] == 0).all()
+    assert (heads > np.arange(heads.shape[1])).any() == (direction == "both")
+    with pytest.raises(ValueError, match=r"layer 0: edge_scores must return shape \[44, 44\]"):
+        analyze(direction=direction, edge_scores=lambda x: x.T @ x)

@@ -19,6 +19,7 @@ def analyze(
     out: shared.ResumableOut = None,
     metric: shared.Metrics = None,
     pairs: Annotated[str, Option(help="Layers to compare: all or adjacent.")] = "all",
+    direction: Annotated[str, Option(help="Which way edges run: forward or both.")] = "forward",
     final_norm: Annotated[
         bool, Option("--final-norm", help="Take the last layer after the final norm.")
     ] = False,
@@ -45,6 +46,7 @@ def analyze(
             texts or sample_text(),
             metrics=shared.split_commas(metric),
             pairs=pairs,
+            direction=direction,
             max_tokens=max_tokens,
             chat=chat,
             final_norm=final_norm,

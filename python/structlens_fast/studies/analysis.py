@@ -20,8 +20,8 @@ from structlens_fast.studies.files import PathLike
 from structlens_fast.studies.results import Analysis, Sample
 from structlens_fast.studies.runner import run_batches
 from structlens_fast.studies.store import Record
-from structlens_fast.trees.forward import forward_trees
 from structlens_fast.trees.inputs import check_choice, thread_count
+from structlens_fast.trees.layer_tree import DIRECTIONS, EdgeScores, layer_tree
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,20 @@ class Method:
     adjacent: bool = False
     final_norm: bool = False
     threads: int | None = None
+    direction: str = "forward"
+    edge_scores: EdgeScores | None = None
 
     def comparison(self) -> LayerComparison:
         return LayerComparison(self.metrics, self.adjacent, self.threads)
 
     def add_layer(self, comparison: LayerComparison, layer: int, states: Any) -> None:
         check_finite(states, layer)
-        comparison.add(states, forward_trees(states, threads=self.threads))
+        scored = states.clone() if self.edge_scores else states  # the function may write to it
+        try:
+            heads = layer_tree(scored, self.direction, self.edge_scores, self.threads)
+        except ValueError as error:
+            raise ValueError(f"layer {layer}: {error}") from error
+        comparison.add(states, heads)
 
     def compare(
         self,
@@ -59,6 +66,15 @@ class Method:
         return comparisons
 
 
+def _describe(function: EdgeScores) -> str:
+    """A name that tells two lambdas apart, so that a run does not resume with another one."""
+    name = getattr(function, "__qualname__", type(function).__qualname__)
+    if (code := getattr(function, "__code__", None)) is None:
+        return name
+    constants = [repr(value) for value in code.co_consts if not hasattr(value, "co_code")]
+    return f"{name} {digest([code.co_code.hex(), code.co_names, constants])}"
+
+
 def analyze(
     model: Any,
     texts: str | Iterable[str],
@@ -66,6 +82,8 @@ def analyze(
     tokenizer: Any = None,
     metrics: str | Iterable[str] | None = None,
     pairs: str = "all",
+    direction: str = "forward",
+    edge_scores: EdgeScores | None = None,
     max_tokens: int | None = None,
     chat: bool = False,
     final_norm: bool = False,
@@ -89,6 +107,10 @@ def analyze(
         By default all of `METRICS`.
     pairs : {"all", "adjacent"}
         "adjacent" compares neighbouring layers only, which is all that influence needs.
+    direction : {"forward", "both"}
+        "both" lets edges run either way, as suits encoders. Token 0 is the root.
+    edge_scores : callable, optional
+        Maps one layer's states, a tensor [n, d], to scores [head, dependent]; higher is better.
     max_tokens : int, optional
         Longer texts are cut with a notice, as are texts past the model's context.
     chat : bool
@@ -107,7 +129,15 @@ def analyze(
         Called with a stage's name, the steps done and the steps in all.
     """
     check_choice(pairs, ("all", "adjacent"), "pairs")
-    method = Method(as_metrics(metrics), pairs == "adjacent", final_norm, thread_count(threads))
+    check_choice(direction, DIRECTIONS, "direction")
+    method = Method(
+        as_metrics(metrics),
+        pairs == "adjacent",
+        final_norm,
+        thread_count(threads),
+        direction,
+        edge_scores,
+    )
     texts = as_texts(texts)
     loaded = open_model(
         model,
@@ -128,6 +158,8 @@ def analyze(
         **loaded.identity(),
         "metrics": list(method.metrics),
         "pairs": pairs,
+        "direction": direction,
+        "edge_scores": edge_scores and _describe(edge_scores),
         "max_tokens": None if max_tokens is None else int(max_tokens),
         "chat": bool(chat),
         "final_norm": bool(final_norm),

@@ -1,0 +1,301 @@
+#include "arborescence/arborescence.h"
+
+#include <cmath>
+#include <limits>
+
+#include "arborescence/incoming.h"
+#include "simd/dispatch.h"
+#include "support/heads.h"
+#include "support/parallel.h"
+
+namespace sl {
+namespace {
+
+constexpr double kNoEdge = -std::numeric_limits<double>::infinity();
+// Marks, in a contracted node's row, the sources that are inside it. A maximum carries it along.
+constexpr double kInside = std::numeric_limits<double>::infinity();
+constexpr int32_t kRoot = -1, kNone = -1;
+
+// An original node, or a contracted cycle. Cycles are numbered from n.
+struct Node {
+  double score;       // reduced score of the chosen incoming edge
+  double root_score;  // reduced score of the best root edge
+  int32_t source;     // the original node that the chosen edge leaves, or kRoot
+  int32_t leader;     // union-find link towards the outermost cycle
+  int32_t cycle = kNone;
+  int32_t first = 0, count = 0;  // a cycle's members
+  enum { kNew, kOnPath, kDone } state = kNew;
+  double* row = nullptr;  // a cycle's reduced incoming scores, by source
+};
+
+template <class T>
+class Solver {
+ public:
+  Solver(const Graphs<T>& graphs, Rooting rooting, Stop& stop)
+      : graphs_(graphs),
+        rooting_(rooting),
+        stop_(stop),
+        ops_(simd::variant_for<T>(simd::kernels().scores32, simd::kernels().scores64)),
+        merged_ops_(simd::kernels().scores64) {}
+
+  double solve(size_t graph, int32_t n, int32_t* heads) {
+    std::fill(heads, heads + graphs_.nodes, -1);
+    if (n == 0) return 0;
+    graph_ = graph, n_ = n;
+    incoming_.reset(graphs_, graph, n);
+    find_best_edges();
+    if (!best_edges_form_a_tree(heads)) {
+      contract_cycles();
+      expand(heads);
+    }
+    double total = 0;
+    for (int32_t v = 0; v < n; ++v) total += v == rooting_.root ? 0 : incoming_.score(heads[v], v);
+    return total;
+  }
+
+ private:
+  int32_t root_of(int32_t node) const { return rooting_.root < 0 ? node : rooting_.root; }
+  static std::string name(int32_t node) { return "node " + std::to_string(node); }
+
+  // The one pass over the whole matrix, which also validates it.
+  void find_best_edges() {
+    const bool by_rows = incoming_.rows_are_dependents();
+    bool invalid = false;
+    if (!by_rows) {
+      best_.assign(n_, T(kNoEdge)), best_heads_.assign(n_, 0);
+      for (int32_t head = 0; head < n_; ++head) {
+        if (head % 256 == 255) stop_.check();
+        if (head == rooting_.root) continue;
+        invalid |= ops_.update_columns(incoming_.outgoing(head), n_, {head, rooting_.root},
+                                       best_.data(), best_heads_.data());
+      }
+    }
+    nodes_.clear();
+    double highest = 0;
+    for (int32_t v = 0; v < n_; ++v) {
+      if (v % 256 == 255) stop_.check();
+      if (v == rooting_.root) {
+        nodes_.push_back({kNoEdge, 0, kRoot, v});
+        nodes_.back().state = Node::kDone;
+        continue;
+      }
+      const simd::BestEdge edge = by_rows
+                                      ? ops_.best_in_row(incoming_.of(v), n_, {v, rooting_.root})
+                                      : simd::BestEdge{best_[v], int32_t(best_heads_[v]), false};
+      const double root_score = incoming_.score(root_of(v), v);
+      invalid |= edge.invalid || !(root_score < kInside);
+      highest = std::max({highest, edge.score, root_score});
+      nodes_.push_back({edge.score, root_score, edge.head, v});
+    }
+    if (invalid) refuse_invalid_score();
+    // Halving keeps the difference between a huge score and a hugely negative mask finite.
+    scale_ = highest > 0x1p960 ? 0.5 : 1;
+    for (int32_t v = 0; v < n_; ++v) {
+      nodes_[v].score *= scale_, nodes_[v].root_score *= scale_;
+      if (nodes_[v].score == kNoEdge && nodes_[v].root_score == kNoEdge) {
+        throw NoTree{graph_, name(v) + " has no incoming edge", false};
+      }
+    }
+  }
+
+  void refuse_invalid_score() {
+    for (int32_t head = 0; head < n_; ++head) {
+      stop_.check();
+      for (int32_t v = 0; v < n_; ++v) {
+        const bool ignored = v == rooting_.root || (v == head && rooting_.root >= 0);
+        const double score = incoming_.score(head, v);
+        if (ignored || score < kInside) continue;
+        throw NoTree{graph_,
+                     "the score from " + name(head) + " to " + name(v) + " is " +
+                         (std::isnan(score) ? "NaN" : "+inf"),
+                     true};
+      }
+    }
+  }
+
+  bool root_edge_is_best(int32_t id) const {
+    const Node& node = nodes_[id];
+    return node.root_score > node.score ||
+           (node.root_score == node.score && id < n_ && root_of(id) > node.source);
+  }
+
+  // A trained parser's best heads are usually a tree already (Stanojevic and Cohen 2021).
+  bool best_edges_form_a_tree(int32_t* heads) const {
+    int32_t root_edges = 0;
+    for (int32_t v = 0; v < n_; ++v) {
+      const bool rooted = root_edge_is_best(v);
+      heads[v] = rooted ? root_of(v) : nodes_[v].source;
+      root_edges += rooted && v != rooting_.root;
+    }
+    return (!rooting_.single || root_edges <= 1) && find_cycle({heads, size_t(n_)}) < 0;
+  }
+
+  int32_t outermost(int32_t id) {
+    while (nodes_[id].leader != id) id = nodes_[id].leader = nodes_[nodes_[id].leader].leader;
+    return id;
+  }
+
+  int32_t some_original(int32_t id) const {
+    while (id >= n_) id = members_[nodes_[id].first];
+    return id;
+  }
+
+  // Follows best edges backwards from each node, until they reach a root or close a cycle.
+  void contract_cycles() {
+    members_.clear();
+    int32_t rooted = kNone;
+    for (int32_t start = 0; start < n_; ++start) {
+      if (nodes_[start].state != Node::kNew) continue;
+      for (path_.assign(1, start);;) {
+        const int32_t id = path_.back();
+        Node& node = nodes_[id];
+        node.state = Node::kOnPath;
+        if (node.score == kNoEdge || (!rooting_.single && root_edge_is_best(id))) {
+          take_root_edge(id, rooted);
+          break;
+        }
+        const int32_t from = outermost(node.source);
+        if (nodes_[from].state == Node::kDone) break;
+        path_.push_back(nodes_[from].state == Node::kNew ? from : contract(from));
+      }
+      for (int32_t id : path_) {
+        nodes_[id].state = Node::kDone;
+        if (nodes_[id].row) spare_rows_.push_back(nodes_[id].row);
+      }
+    }
+  }
+
+  void take_root_edge(int32_t id, int32_t& rooted) {
+    if (nodes_[id].root_score == kNoEdge) {
+      throw NoTree{graph_, name(some_original(id)) + " cannot be reached from a root", false};
+    }
+    if (rooting_.single && rooted != kNone) {
+      throw NoTree{graph_,
+                   name(some_original(rooted)) + " and " + name(some_original(id)) +
+                       " cannot both be reached from a single " +
+                       (rooting_.root < 0 ? "root" : "child of the root"),
+                   false};
+    }
+    nodes_[rooted = id].source = kRoot;
+  }
+
+  double* empty_row() {
+    if (spare_rows_.empty()) spare_rows_.push_back(rows_.emplace_back().reserve(graphs_.nodes));
+    double* row = spare_rows_.back();
+    spare_rows_.pop_back();
+    std::fill(row, row + n_, kNoEdge);
+    return row;
+  }
+
+  // Replaces the path's end, back to `from`, by one node, and finds that node's best edge.
+  int32_t contract(int32_t from) {
+    const auto id = int32_t(nodes_.size());
+    Node cycle{0, kNoEdge, 0, id};
+    cycle.first = int32_t(members_.size());
+    double offset = 0;  // still to be subtracted from a row taken over from a member
+    do {
+      Node& member = nodes_[members_.emplace_back(path_.back())];
+      path_.pop_back();
+      member.cycle = member.leader = id;
+      cycle.root_score = std::max(cycle.root_score, member.root_score - member.score);
+      if (member.row && !cycle.row) cycle.row = member.row, offset = member.score;
+      ++cycle.count;
+    } while (members_.back() != from);
+    if (!cycle.row) cycle.row = empty_row();
+
+    for (int32_t m = cycle.first; m < cycle.first + cycle.count; ++m) {
+      if (m % 64 == 63) stop_.check();
+      const int32_t v = members_[m];
+      const Node& member = nodes_[v];
+      if (member.row == cycle.row) continue;
+      if (member.row) {
+        merged_ops_.absorb(cycle.row, offset, member.row, 1, member.score, n_);
+        spare_rows_.push_back(member.row);
+      } else {
+        ops_.absorb(cycle.row, offset, incoming_.of(v), scale_, member.score, n_);
+        cycle.row[v] = kInside;
+      }
+      offset = 0;
+    }
+    const simd::BestEdge edge = merged_ops_.best_in_row(cycle.row, n_, {rooting_.root, kNone});
+    cycle.score = edge.score, cycle.source = edge.head;
+    nodes_.push_back(cycle);
+    return id;
+  }
+
+  // The original node at which `id`'s chosen edge arrives. Repeating the reductions for this one
+  // source costs less than tracking the arrival of every source through every merge.
+  int32_t arrival(int32_t id) {
+    const int32_t source = nodes_[id].source;
+    inner_.assign(1, id);
+    for (size_t at = 0; at < inner_.size(); ++at) {
+      const Node& node = nodes_[inner_[at]];
+      for (int32_t m = 0; m < node.count; ++m) inner_.push_back(members_[node.first + m]);
+      arrivals_[inner_[at]] = {kNoEdge, kNone};
+    }
+    for (size_t at = inner_.size(); at-- > 1;) {
+      const int32_t v = inner_[at];
+      if (v < n_) {
+        arrivals_[v] = {incoming_.score(source == kRoot ? root_of(v) : source, v) * scale_, v};
+      }
+      auto& outer = arrivals_[nodes_[v].cycle];
+      outer = std::max(outer, {arrivals_[v].first - nodes_[v].score, arrivals_[v].second});
+    }
+    if (inner_.size() > 1024) stop_.check();
+    return arrivals_[id].second;
+  }
+
+  // An edge into a cycle displaces the chosen edges of the nodes that contain its arrival. The
+  // other members keep theirs. Cycles are numbered after their members, so count down.
+  void expand(int32_t* heads) {
+    arrivals_.resize(nodes_.size());
+    displaced_.assign(nodes_.size(), false);
+    for (auto id = int32_t(nodes_.size()); id-- > 0;) {
+      if (displaced_[id]) continue;
+      const int32_t v = id < n_ ? id : arrival(id);
+      heads[v] = nodes_[id].source == kRoot ? root_of(v) : nodes_[id].source;
+      for (int32_t inner = v; inner != id; inner = nodes_[inner].cycle) displaced_[inner] = true;
+    }
+  }
+
+  const Graphs<T>& graphs_;
+  const Rooting rooting_;
+  Stop& stop_;
+  const simd::ScoreOps<T>& ops_;
+  const simd::ScoreOps<double>& merged_ops_;
+  size_t graph_ = 0;
+  int32_t n_ = 0;
+  double scale_ = 1;
+  Incoming<T> incoming_;
+  std::vector<T> best_, best_heads_;
+  std::vector<Node> nodes_;
+  std::vector<int32_t> path_, members_, inner_;
+  std::vector<std::pair<double, int32_t>> arrivals_;
+  std::vector<char> displaced_;
+  std::vector<Buffer<double>> rows_;
+  std::vector<double*> spare_rows_;
+};
+
+}  // namespace
+
+template <class T>
+void max_arborescences(const Graphs<T>& graphs, const int64_t* lengths, Rooting rooting,
+                       int32_t* heads, double* totals, int threads, Stop& stop) {
+  const double each = (graphs.nodes + 50.0) * (graphs.nodes + 1);
+  threads = useful_threads(threads, each * graphs.count);
+  std::vector<Solver<T>> solvers;
+  for (int worker = 0; worker < threads; ++worker) solvers.emplace_back(graphs, rooting, stop);
+  const size_t run = 1 + size_t(1e5 / each);
+  parallel_for((graphs.count + run - 1) / run, threads, stop, [&](size_t task, int worker) {
+    for (size_t g = task * run; g < std::min(graphs.count, (task + 1) * run); ++g) {
+      totals[g] = solvers[worker].solve(g, int32_t(lengths[g]), heads + g * graphs.nodes);
+    }
+  });
+}
+
+template void max_arborescences(const Graphs<float>&, const int64_t*, Rooting, int32_t*, double*,
+                                int, Stop&);
+template void max_arborescences(const Graphs<double>&, const int64_t*, Rooting, int32_t*, double*,
+                                int, Stop&);
+
+}  // namespace sl

@@ -1,0 +1,87 @@
+// Passes over rows of edge scores; see ScoreOps. Only for target.cpp.
+//
+// A row's tail is covered by one last vector that overlaps the one before, which a maximum allows.
+#pragma once
+
+#include "simd/vectors.h"
+
+namespace sl::simd {
+namespace {
+
+template <class T>
+constexpr T kInfinity = T(__builtin_inf());
+
+// Node numbers are held as T, which is exact below 2^24 and keeps all vectors one shape.
+template <class T, size_t kLanes>
+struct ScoreLanes {
+  using V = Vec<T, kLanes>;
+
+  // The scores from `at`, with two nodes' entries made -inf, as is any NaN or +inf.
+  SL_INLINE V read(const T* row, size_t at, Skipped skipped) {
+    V nodes;
+    for (size_t lane = 0; lane < kLanes; ++lane) nodes[lane] = T(lane);
+    nodes += T(int32_t(at));
+    const V none = V{} - kInfinity<T>;
+    const V scores = (nodes == T(skipped.a)) | (nodes == T(skipped.b)) ? none : load<V>(row + at);
+    invalid = scores < kInfinity<T> ? invalid : V{} + 1;
+    return scores < kInfinity<T> ? scores : none;
+  }
+
+  V invalid = {};
+};
+
+template <class T, size_t kLanes = kBytes / sizeof(T)>
+BestEdge best_in_row(const T* row, size_t n, Skipped skipped) {
+  if constexpr (kLanes > 1) {
+    if (n < kLanes) return best_in_row<T, kLanes / 2>(row, n, skipped);
+  }
+  using V = Vec<T, kLanes>;
+  ScoreLanes<T, kLanes> lanes;
+  V best = V{} - kInfinity<T>, where = {}, offsets;
+  for (size_t lane = 0; lane < kLanes; ++lane) offsets[lane] = T(lane);
+  for (size_t next = 0; next < n; next += kLanes) {
+    const size_t at = smaller(next, n - kLanes);
+    const V scores = lanes.read(row, at, skipped);
+    where = scores >= best ? offsets + T(int32_t(at)) : where;
+    best = larger(best, scores);
+  }
+  const T score = lane_max(best);
+  return {score, int32_t(lane_max(best == score ? where : V{})), lane_max(lanes.invalid) > 0};
+}
+
+template <class T, size_t kLanes = kBytes / sizeof(T)>
+bool update_columns(const T* row, size_t n, Skipped skipped, T* best, T* heads) {
+  if constexpr (kLanes > 1) {
+    if (n < kLanes) return update_columns<T, kLanes / 2>(row, n, skipped, best, heads);
+  }
+  using V = Vec<T, kLanes>;
+  ScoreLanes<T, kLanes> lanes;
+  const auto update = [&](size_t at, V old_best, V old_heads) {
+    const V scores = lanes.read(row, at, skipped);
+    store(heads + at, scores >= old_best ? V{} + T(skipped.a) : old_heads);
+    store(best + at, larger(old_best, scores));
+  };
+  // Read before the loop stores to it: a load that overlaps a pending store would stall.
+  const V tail_best = load<V>(best + n - kLanes), tail_heads = load<V>(heads + n - kLanes);
+  for (size_t at = 0; at + kLanes < n; at += kLanes) {
+    update(at, load<V>(best + at), load<V>(heads + at));
+  }
+  update(n - kLanes, tail_best, tail_heads);
+  return lane_max(lanes.invalid) > 0;
+}
+
+template <class T>
+void absorb(double* into, double into_offset, const T* row, double scale, double offset, size_t n) {
+  size_t k = 0;
+  for (; k + kDoubles <= n; k += kDoubles) {
+    store(into + k,
+          larger(load_doubles(row + k) * scale - offset, load_doubles(into + k) - into_offset));
+  }
+  for (; k < n; ++k) into[k] = larger(row[k] * scale - offset, into[k] - into_offset);
+}
+
+template <class T>
+constexpr ScoreOps<T> kScoreOps = {best_in_row<T>, update_columns<T>, absorb<T>};
+
+}  // namespace
+}  // namespace sl::simd

@@ -1,0 +1,1 @@
+"""Drop-in replacements: one module for each library whose spanning-tree code is replaced."""

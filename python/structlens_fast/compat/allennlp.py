@@ -1,0 +1,29 @@
+"""Replaces `allennlp.nn.chu_liu_edmonds`."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from structlens_fast.compat._missing import solve_without_nan
+from structlens_fast.trees.arborescence import as_square
+from structlens_fast.trees.inputs import ArrayLike, Heads, as_count
+
+
+def decode_mst(
+    energy: ArrayLike, length: int, has_labels: bool = True
+) -> tuple[Heads, Heads | None]:
+    """The heads and labels of the best tree under node 0, at the input's full width.
+
+    `energy` is [label, head, dependent], or [head, dependent] without labels, and `length` counts
+    the root. NaN is no edge. The root's head is -1; padded heads are 0 and padded labels 1.
+    """
+    array = as_square(energy, "energy", 3 if has_labels else 2)
+    length = as_count(length, "length")
+    best = np.fmax.reduce(array, axis=0) if has_labels else array
+    heads = np.maximum(solve_without_nan(best, lengths=length, root=0)[0], 0)
+    heads[0] = -1
+    if not has_labels:
+        return heads, None
+    labels, words = np.ones_like(heads), np.arange(1, length)
+    labels[words] = (array[:, heads[words], words] == best[heads[words], words]).argmax(axis=0)
+    return heads, labels

@@ -1,0 +1,28 @@
+"""Similarities between the tokens of each layer."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol, runtime_checkable
+
+from structlens_fast.compat.structlens._torch import load_torch
+
+
+@runtime_checkable
+class SimilarityFunction(Protocol):
+    """Maps representations [layers, n, d] to similarities [layers, n, n]."""
+
+    def __call__(self, representations: Any) -> Any: ...
+
+
+def check_rank(representations: Any) -> None:
+    if representations.ndim != 3:
+        shape = list(representations.shape)
+        raise ValueError(f"representations must be 3-D, [layers, tokens, width], not {shape}")
+
+
+def l2_distance(representations: Any) -> Any:
+    """Minus the pairwise Euclidean distances, as a float32 tensor [layers, n, n]."""
+    torch = load_torch()
+    states = torch.as_tensor(representations).float()
+    check_rank(states)
+    return -torch.cdist(states, states)

@@ -1,0 +1,20 @@
+"""Thin wrappers of `logging`."""
+
+from __future__ import annotations
+
+import logging
+
+
+def get_logger(name: str) -> logging.Logger:
+    return logging.getLogger(name)
+
+
+def setup_logging(
+    log_level: str = "INFO",
+    log_file: str | None = None,
+    log_format: str = "%(asctime)s %(name)s %(levelname)s %(message)s",
+) -> None:
+    """Sends the root logger to the console, and appends it to `log_file` if given."""
+    files = [] if log_file is None else [logging.FileHandler(log_file, encoding="utf-8")]
+    handlers = [logging.StreamHandler(), *files]
+    logging.basicConfig(level=log_level.upper(), format=log_format, handlers=handlers, force=True)

@@ -1,0 +1,35 @@
+"""Replaces `chuliu_edmonds` and `mst` of `supar.structs.fn`. Scores are [dependent, head]."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from structlens_fast.about import needs_extra
+from structlens_fast.compat import stanza
+from structlens_fast.trees.arborescence import as_square, max_arborescence
+from structlens_fast.trees.inputs import as_array
+
+with needs_extra("models"):
+    import torch
+
+
+def chuliu_edmonds(s: torch.Tensor) -> torch.Tensor:
+    """The int64 heads [n] of the best tree under node 0."""
+    return torch.from_numpy(stanza.chuliu_edmonds(s))
+
+
+def mst(scores: torch.Tensor, mask: torch.Tensor, multiroot: bool = False) -> torch.Tensor:
+    """The int64 heads [batch, n], with 0 as padding.
+
+    `mask` [batch, n] is False in column 0 and on the right-hand padding. Node 0 has one child
+    unless `multiroot`.
+    """
+    array, words = as_square(scores, "scores", 3), as_array(mask, "mask").astype(bool)
+    if words.shape != array.shape[:2]:
+        raise ValueError(f"mask must have shape {list(array.shape[:2])}, not {list(words.shape)}")
+    if (words[:, 2:] > words[:, 1:-1]).any():
+        raise ValueError("mask must be False only in column 0 and on the right-hand padding")
+    heads, _ = max_arborescence(
+        array.swapaxes(1, 2), lengths=words[:, 1:].sum(1) + 1, root=0, single_child=not multiroot
+    )
+    return torch.as_tensor(np.maximum(heads, 0), dtype=torch.int64, device=mask.device)
