@@ -30,6 +30,7 @@ auto interruptible(Kernel&& kernel) {
 
 void bind_arborescence(py::module_& module);
 void bind_forward_tree(py::module_& module);
+void bind_subtrees(py::module_& module);
 void bind_tree_edit(py::module_& module);
 
 }  // namespace sl

@@ -17,14 +17,15 @@ void edit_row(const Forest* forests, size_t count, const uint32_t* span, const C
     const size_t size = forest->size;
     Cells best = {};
     store(out, best);
-    before += kEditLanes, above += kEditLanes, out += kEditLanes;
-#pragma GCC unroll 2
+#pragma GCC unroll 4
     for (size_t j = 0; j < size; ++j) {
-      const Cells paired = load<Cells>(before - kEditLanes * spans[j]) + scores[j];
-      best = larger(best, larger(load<Cells>(above), paired));
-      store(out, best & keep);
-      before += kEditLanes, above += kEditLanes, out += kEditLanes;
+      const size_t at = (j + 1) * kEditLanes;
+      const Cells paired = load<Cells>(before + (at - kEditLanes * spans[j])) + scores[j];
+      best = larger(best, larger(load<Cells>(above + at), paired));
+      store(out + at, best & keep);
     }
+    const size_t cells = (size + 1) * kEditLanes;
+    before += cells, above += cells, out += cells;
   }
 }
 

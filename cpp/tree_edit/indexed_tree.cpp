@@ -65,7 +65,9 @@ void IndexedTree::build_blocks() {
       block_of[at] = uint32_t(blocks.size() - 1);
       slot[at] = uint32_t(block.nodes.size());
       const uint32_t kept = rows[at].kept ? kept_before_[at] : uint32_t(kept_count);
-      block.nodes.push_back({rows[at].label, 0, kept, 0, rows[at].children ? kNone : 0});
+      block.nodes.push_back({0, kept, 0});
+      block.labels.push_back(rows[at].label);
+      block.inner.push_back(rows[at].children > 0);
     }
   }
 

@@ -31,16 +31,16 @@ struct IndexedTree {
   // As the column tree: whole paths, few enough that a row over their forests stays in cache.
   struct Block {
     struct Node {
-      int32_t label;
       uint32_t parent;  // index in `nodes`; nodes.size() if in a later block
       uint32_t kept;    // index among kept nodes; kept_count for the others
       uint32_t column;  // where the forest of its children ends; 0 unless it has several
-      uint32_t inner;   // all ones unless a leaf
     };
     struct EarlierChild {
       uint32_t kept, parent;
     };
     std::vector<Node> nodes;  // path by path, bottom up
+    std::vector<int32_t> labels;
+    std::vector<uint32_t> inner;  // 1 unless a leaf
     std::vector<EarlierChild> earlier;
     std::vector<simd::Forest> forests;
     size_t columns = 1;

@@ -70,10 +70,8 @@ class Solver {
       uint32_t* below = below_.data() + row.level * count;
       if (row.children == 0) {
         fresh = true;
-        std::fill(below, below + count, 0);
-        std::fill(against_forest_.begin(), against_forest_.end(), 0);
-      }
-      if (row.children > 1) {
+        score_leaf(block, row.label, subtree);
+      } else if (row.children > 1) {
         score_subtrees<true>(block, row, below, subtree);
       } else {
         score_subtrees<false>(block, row, below, subtree);
@@ -94,11 +92,34 @@ class Solver {
     }
   }
 
+  // A leaf scores 2 against the subtrees that hold its label, and 1 against the many others.
+  void score_leaf(const Block& block, int32_t label, Cell* subtree) {
+    if (&block == &b_.blocks.front()) std::fill(subtree, subtree + b_.kept_count, Cell{1});
+    std::fill(scores_.begin(), scores_.end(), 1);
+    std::copy(block.inner.begin(), block.inner.end(), against_forest_.begin());
+    const auto found_below = [&](uint32_t j) {
+      for (; j < block.nodes.size() && against_forest_[j] < 2; j = block.nodes[j].parent) {
+        subtree[block.nodes[j].kept] = Cell(scores_[j] = against_forest_[j] = 2);
+      }
+    };
+    for (const auto& child : block.earlier) {
+      if (subtree[child.kept] == 2) found_below(child.parent);
+    }
+    uint32_t matches = 0;
+    for (int32_t other : block.labels) matches += other == label;
+    for (size_t j = 0; matches > 0; ++j) {
+      if (block.labels[j] != label) continue;
+      --matches;
+      subtree[block.nodes[j].kept] = Cell(scores_[j] = 2);
+      found_below(block.nodes[j].parent);
+    }
+  }
+
   // below[j] is the best subtree(child of i, j). On entry against_forest_[j] scores the previous
   // row node's subtree against j's forest, which is inside(i, j) if that node is i's only child.
   template <bool kBranching>
-  void score_subtrees(const Block& block, const IndexedTree::Row& row, const uint32_t* below,
-                      Cell* __restrict subtree) {
+  __attribute__((noinline)) void score_subtrees(const Block& block, const IndexedTree::Row& row,
+                                                const uint32_t* below, Cell* __restrict subtree) {
     uint32_t* __restrict of_children = of_children_.data();
     uint32_t* __restrict against_forest = against_forest_.data();
     uint32_t* __restrict scores = scores_.data();
@@ -112,16 +133,19 @@ class Solver {
             ? stack_[row.level + 1][row.level / kEditLanes] + row.level % kEditLanes
             : zeros_;
     const int32_t label = row.label;
+    const Block::Node* nodes = block.nodes.data();
+    const int32_t* labels = block.labels.data();
+    const uint32_t* inner = block.inner.data();
     uint32_t forest_against_previous = 0;
     for (size_t j = 0, count = block.nodes.size(); j < count; ++j) {
-      const Block::Node node = block.nodes[j];
+      const Block::Node& node = nodes[j];
       uint32_t inside = against_forest[j];
       if constexpr (kBranching) {
         inside = std::max<uint32_t>(forests[node.column * kEditLanes],
-                                    forest_against_previous & node.inner);
+                                    forest_against_previous & -inner[j]);
         forest_against_previous = std::max(inside, below[j]);
       }
-      const uint32_t paired = inside + 1 + (node.label == label);
+      const uint32_t paired = inside + 1 + (labels[j] == label);
       const uint32_t score = std::max(std::max(paired, below[j]), of_children[j]);
       against_forest[j] = std::max(inside, of_children[j]);
       of_children[node.parent] = std::max(of_children[node.parent], score);

@@ -18,6 +18,7 @@ from structlens_fast.trees.edit import (
     tree_edit_matrix,
 )
 from structlens_fast.trees.forward import forward_trees
+from structlens_fast.trees.subtrees import Subtree, count_frequent_subtrees, frequent_subtrees
 
 if TYPE_CHECKING:
     from structlens_fast.studies.analysis import analyze as analyze
@@ -31,12 +32,15 @@ __all__ = [
     "METRICS",
     "Analysis",
     "Sample",
+    "Subtree",
     "__version__",
     "build_info",
+    "count_frequent_subtrees",
     "edge_diff",
     "edge_edit_distance",
     "edge_edit_matrix",
     "forward_trees",
+    "frequent_subtrees",
     "layer_influence",
     "layer_similarity",
     "load",

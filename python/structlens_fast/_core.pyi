@@ -32,3 +32,9 @@ def pairwise_squared_distances(states: NDArray[Any], threads: int, /) -> NDArray
 def max_arborescences(
     scores: NDArray[Any], lengths: NDArray[np.int64], root: int, single: bool, threads: int, /
 ) -> tuple[NDArray[np.int32], NDArray[np.float64]]: ...
+def count_subtrees(
+    trees: Sequence[NDArray[np.int32]], size: int, min_support: int, modulus: int, /
+) -> float: ...
+def top_subtrees(
+    trees: Sequence[NDArray[np.int32]], size: int, min_support: int, top: int, by_absence: bool, /
+) -> list[tuple[list[int], list[int], list[int]]]: ...

@@ -31,6 +31,7 @@ def size(forest):
     return sum(1 + size(children) for _, children in forest)
 
 
+@cache
 def tree_edit(a, b):
     @cache
     def between(f, g):

@@ -1,0 +1,38 @@
+#include "subtrees/subtrees.h"
+
+#include "bindings/bindings.h"
+
+namespace sl {
+namespace {
+
+using Trees = std::vector<Array<int32_t>>;
+
+Mining as_mining(const Trees& trees, int size, int min_support) {
+  Mining mining{{}, size, min_support};
+  for (const auto& heads : trees) mining.layers.push_back(as_heads(heads));
+  return mining;
+}
+
+double count(const Trees& trees, int size, int min_support, uint32_t modulus) {
+  const Mining mining = as_mining(trees, size, min_support);
+  return interruptible([&](Stop& stop) { return count_subtrees(mining, modulus, stop); });
+}
+
+py::list best(const Trees& trees, int size, int min_support, size_t top, bool by_absence) {
+  const Mining mining = as_mining(trees, size, min_support);
+  py::list patterns;
+  for (const Pattern& pattern :
+       interruptible([&](Stop& stop) { return top_subtrees(mining, top, by_absence, stop); })) {
+    patterns.append(py::make_tuple(pattern.nodes, pattern.heads, pattern.layers));
+  }
+  return patterns;
+}
+
+}  // namespace
+
+void bind_subtrees(py::module_& module) {
+  module.def("count_subtrees", count);
+  module.def("top_subtrees", best);
+}
+
+}  // namespace sl

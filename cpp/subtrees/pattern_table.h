@@ -1,0 +1,155 @@
+// Counts of patterns, keyed on their set of supporting layers and their size.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <stdexcept>
+#include <vector>
+
+#include "support/stop.h"
+
+namespace sl {
+
+template <size_t kWords>
+struct LayerSet {
+  std::array<uint64_t, kWords> words{};
+
+  void add(size_t layer) { words[layer / 64] |= uint64_t{1} << layer % 64; }
+  bool has(size_t layer) const { return words[layer / 64] >> layer % 64 & 1; }
+  bool contains(const LayerSet& other) const { return (*this & other) == other; }
+
+  int count() const {
+    int total = 0;
+    for (uint64_t x : words) {
+      // Spelled out: without the POPCNT instruction the builtin is a library call.
+      x -= x >> 1 & 0x5555555555555555;
+      x = (x & 0x3333333333333333) + (x >> 2 & 0x3333333333333333);
+      total += int(((x + (x >> 4)) & 0x0F0F0F0F0F0F0F0F) * 0x0101010101010101 >> 56);
+    }
+    return total;
+  }
+
+  // The largest difference between consecutive members.
+  int absence() const {
+    int longest = 0, previous = -1;
+    for (size_t w = 0; w < kWords; ++w) {
+      for (uint64_t x = words[w]; x; x &= x - 1) {
+        const int layer = int(64 * w) + __builtin_ctzll(x);
+        if (previous >= 0 && layer - previous > longest) longest = layer - previous;
+        previous = layer;
+      }
+    }
+    return longest;
+  }
+
+  // Whether this set has the lowest layer in which the two differ.
+  bool precedes(const LayerSet& other) const {
+    for (size_t w = 0; w < kWords; ++w) {
+      const uint64_t differ = words[w] ^ other.words[w];
+      if (differ) return words[w] & differ & -differ;
+    }
+    return false;
+  }
+
+  LayerSet operator&(LayerSet other) const {
+    for (size_t w = 0; w < kWords; ++w) other.words[w] &= words[w];
+    return other;
+  }
+  bool operator==(const LayerSet& other) const {
+    uint64_t differ = 0;
+    for (size_t w = 0; w < kWords; ++w) differ |= words[w] ^ other.words[w];
+    return !differ;
+  }
+};
+
+template <size_t kWords>
+struct Entry {
+  LayerSet<kWords> layers;
+  double count;  // exact below 2^53; reduced if there is a modulus
+  int size;
+};
+
+// In order of size.
+template <size_t kWords>
+using Table = std::vector<Entry<kWords>>;
+
+// Multiplies tables: a pattern from each, joined, is supported by the layers that support both.
+template <size_t kWords>
+class TableProduct {
+ public:
+  // `modulus` is 0, or below 2^26 so that products stay exact in a double.
+  TableProduct(int max_size, int min_support, uint32_t modulus, Stop& stop)
+      : max_size_(max_size), min_support_(min_support), modulus_(modulus), stop_(stop) {}
+
+  Table<kWords> operator()(const Table<kWords>& a, const Table<kWords>& b) {
+    found_.clear();
+    rehash(a.size() + b.size());
+    for (const auto& x : a) {
+      for (const auto& y : b) {
+        if (x.size + y.size > max_size_) break;
+        const LayerSet<kWords> layers = x.layers & y.layers;
+        if (layers.count() >= min_support_) add(layers, x.size + y.size, x.count * y.count);
+      }
+      charge(b.size());
+    }
+    std::vector<size_t> next(max_size_ + 2);
+    for (const auto& entry : found_) ++next[entry.size + 1];
+    for (int size = 0; size < max_size_; ++size) next[size + 1] += next[size];
+    Table<kWords> sorted(found_.size());
+    for (const auto& entry : found_) sorted[next[entry.size]++] = entry;
+    return sorted;
+  }
+
+  // Also polls for Ctrl-C.
+  void charge(size_t steps) {
+    if ((steps_ += steps) < next_check_) return;
+    next_check_ = steps_ + (1 << 18);
+    stop_.check();
+    if (steps_ > kMaxSteps || found_.size() > kMaxEntries) refuse();
+  }
+
+  static constexpr uint64_t kMaxSteps = 10'000'000'000, kMaxEntries = 100'000'000 / (kWords + 2);
+
+  [[noreturn]] static void refuse() {
+    throw std::length_error(
+        "these trees support patterns in too many different sets of layers; raise min_support, "
+        "or use a smaller size or fewer layers");
+  }
+
+ private:
+  size_t slot_of(const LayerSet<kWords>& layers, int size) const {
+    uint64_t hash = uint64_t(size) * 0xC2B2AE3D27D4EB4F;
+    for (uint64_t word : layers.words) hash = (hash ^ word ^ word >> 32) * 0x9E3779B97F4A7C15;
+    for (size_t slot = hash >> 32;; ++slot) {
+      const uint32_t held = slots_[slot &= slots_.size() - 1];
+      if (!held || (found_[held - 1].size == size && found_[held - 1].layers == layers))
+        return slot;
+    }
+  }
+
+  void rehash(size_t entries) {
+    size_t slots = 16;
+    while (slots < 4 * entries) slots *= 2;
+    slots_.assign(slots, 0);
+    for (size_t e = 0; e < found_.size(); ++e) {
+      slots_[slot_of(found_[e].layers, found_[e].size)] = uint32_t(e + 1);
+    }
+  }
+
+  void add(const LayerSet<kWords>& layers, int size, double count) {
+    uint32_t& held = slots_[slot_of(layers, size)];
+    if (!held) found_.push_back({layers, 0, size}), held = uint32_t(found_.size());
+    double& total = found_[held - 1].count;
+    total = modulus_ ? double(uint64_t(total + count) % modulus_) : total + count;
+    if (2 * found_.size() > slots_.size()) rehash(found_.size());
+  }
+
+  const int max_size_, min_support_;
+  const uint32_t modulus_;
+  Stop& stop_;
+  uint64_t steps_ = 0, next_check_ = 0;
+  Table<kWords> found_;
+  std::vector<uint32_t> slots_;
+};
+
+}  // namespace sl

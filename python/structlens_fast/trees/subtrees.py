@@ -1,0 +1,143 @@
+"""Subtrees that recur across layers."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from structlens_fast import _core
+from structlens_fast.trees.inputs import (
+    ArrayLike,
+    Heads,
+    as_count,
+    as_trees,
+    check_choice,
+    thread_count,
+)
+
+MAX_LAYERS, MAX_SIZE, MAX_TOP = 1024, 32, 1_000_000
+_IN_LABEL = str.maketrans({"(": "[", ")": "]", "\n": "\\n", "\r": "\\r", "\t": "\\t"})
+
+
+@dataclass(frozen=True)
+class Subtree:
+    """A connected set of edges, and the layers whose trees contain it.
+
+    Attributes
+    ----------
+    nodes : tuple of int
+        Token indices, ascending.
+    heads : tuple of int
+        The token index of each node's head. The pattern's root is its own head.
+    layers : tuple of int
+        Ascending.
+    """
+
+    nodes: tuple[int, ...]
+    heads: tuple[int, ...]
+    layers: tuple[int, ...]
+
+    @property
+    def support(self) -> int:
+        return len(self.layers)
+
+    @property
+    def absence_interval(self) -> int:
+        """The largest difference between consecutive supporting layers; 0 for a single layer."""
+        return max((b - a for a, b in itertools.pairwise(self.layers)), default=0)
+
+    @property
+    def contiguous(self) -> bool:
+        """Whether the token indices are consecutive."""
+        return self.nodes[-1] - self.nodes[0] == len(self.nodes) - 1
+
+    def s_expression(self, tokens: Sequence[str] | None = None) -> str:
+        """As in the paper, `(1_The(2_following))`, with round brackets in tokens made square."""
+        edges = list(zip(self.nodes, self.heads, strict=True))
+
+        def write(node: int) -> str:
+            label = "" if tokens is None else "_" + tokens[node].strip(" ").translate(_IN_LABEL)
+            below = (write(child) for child, head in edges if head == node != child)
+            return f"({node}{label}{''.join(below)})"
+
+        return write(next(node for node, head in edges if node == head))
+
+
+def frequent_subtrees(
+    heads: ArrayLike,
+    size: int = 8,
+    min_support: int = 2,
+    top: int = 100,
+    *,
+    order: str = "support",
+    layers: Iterable[int] | None = None,
+    threads: int | None = None,
+) -> list[Subtree]:
+    """The first `top` patterns of exactly `size` nodes that at least `min_support` layers contain.
+
+    Parameters
+    ----------
+    heads : int array, shape [layers, n]
+    order : {"support", "absence"}
+        "absence" ranks all frequent patterns by their absence interval first. Then come higher
+        support, the lower root, and the lower list of layers. Patterns that still tie are compared
+        at their first difference in preorder: the deeper node first, or else the lower one.
+    layers : iterable of int, optional
+        Search these layers only, an island for instance. They keep their numbers.
+    threads : int, optional
+        The search runs on one thread.
+    """
+    check_choice(order, ("support", "absence"), "order")
+    if as_count(top, "top", minimum=0) > MAX_TOP:
+        raise ValueError(f"top must be at most {MAX_TOP:,}, not {top:,}")
+    trees, support = _checked(heads, size, min_support, layers, threads)
+    found = []
+    for nodes, parents, supporting in _core.top_subtrees(
+        trees, size, support, top, order == "absence"
+    ):
+        ascending, their_heads = zip(*sorted(zip(nodes, parents, strict=True)), strict=True)
+        found.append(Subtree(ascending, their_heads, tuple(supporting)))
+    return found
+
+
+def count_frequent_subtrees(
+    heads: ArrayLike,
+    size: int = 8,
+    min_support: int = 2,
+    *,
+    layers: Iterable[int] | None = None,
+    threads: int | None = None,
+) -> int:
+    """The exact number of patterns that `frequent_subtrees` chooses from, however large."""
+    trees, support = _checked(heads, size, min_support, layers, threads)
+    estimate = _core.count_subtrees(trees, size, support, 0)
+    if estimate < 2**53:
+        return int(estimate)
+    # Past a double's integers, combine exact counts modulo coprime numbers (Chinese remainders).
+    count, product, modulus = 0, 1, 2**26
+    while product < 2 * estimate:
+        modulus -= 1
+        if math.gcd(modulus, product) == 1:
+            residue = int(_core.count_subtrees(trees, size, support, modulus))
+            count += product * ((residue - count) * pow(product, -1, modulus) % modulus)
+            product *= modulus
+    return count
+
+
+def _checked(
+    heads: ArrayLike, size: int, min_support: int, layers: Iterable[int] | None, threads: int | None
+) -> tuple[list[Heads], int]:
+    thread_count(threads)
+    if as_count(size, "size") > MAX_SIZE:
+        raise ValueError(f"size must be at most {MAX_SIZE}, not {size}")
+    trees = as_trees(heads, forest=True)
+    if len(trees) > MAX_LAYERS:
+        raise ValueError(f"heads must have at most {MAX_LAYERS:,} layers, not {len(trees):,}")
+    if layers is not None:
+        chosen = {as_count(layer, "a layer", minimum=0) for layer in layers}
+        if max(chosen, default=0) >= len(trees):
+            raise ValueError(f"layer {max(chosen)} is out of range for {len(trees)} layers")
+        trees = [tree if layer in chosen else tree[:0] for layer, tree in enumerate(trees)]
+    return trees, min(as_count(min_support, "min_support"), len(trees) + 1)
