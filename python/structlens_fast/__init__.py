@@ -6,6 +6,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from structlens_fast.about import __version__, build_info, needs_extra
+from structlens_fast.data.corpus import read_corpus
+from structlens_fast.data.prompts import prompts_of
+from structlens_fast.layers.islands import Islands, find_islands
 from structlens_fast.layers.similarity import METRICS, layer_influence, layer_similarity
 from structlens_fast.studies.loading import load
 from structlens_fast.studies.results import Analysis, Sample
@@ -21,16 +24,19 @@ from structlens_fast.trees.forward import forward_trees
 from structlens_fast.trees.subtrees import Subtree, count_frequent_subtrees, frequent_subtrees
 
 if TYPE_CHECKING:
+    from structlens_fast.report.build import build_report as build_report
     from structlens_fast.studies.analysis import analyze as analyze
 
 # These need the [models] extra, so they are imported on first use and left out of `import *`.
 _LAZY = {
     "analyze": "studies.analysis",
+    "build_report": "report.build",
 }
 
 __all__ = [
     "METRICS",
     "Analysis",
+    "Islands",
     "Sample",
     "Subtree",
     "__version__",
@@ -39,12 +45,15 @@ __all__ = [
     "edge_diff",
     "edge_edit_distance",
     "edge_edit_matrix",
+    "find_islands",
     "forward_trees",
     "frequent_subtrees",
     "layer_influence",
     "layer_similarity",
     "load",
     "max_arborescence",
+    "prompts_of",
+    "read_corpus",
     "tree_edit_distance",
     "tree_edit_matrix",
 ]

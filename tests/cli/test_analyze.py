@@ -59,3 +59,12 @@ def test_a_missing_extra_names_the_install_command():
     hide = "import sys; sys.modules.update(torch=None, typer=None); import structlens_fast as sl;"
     for use in ("sl.analyze", "from structlens_fast.cli import main; main([])"):
         assert "pip install 'structlens-fast[models]'" in python(hide + use).stderr
+
+
+def test_questions_and_a_second_report(cli, model_folder, tmp_path):
+    (tmp_path / "q.csv").write_text("".join(f"Is it {i}?,yes,no,A\n" for i in range(9)))
+    cli("analyze", model_folder, "q.csv", "--shots", 1, "--samples", 3, "--out", "r")
+    assert ["".join(s.tokens).count("Answer:") for s in sl.load("r").samples] == [2, 2, 2]
+    tables = json.loads(cli("report", "r", "--k", 2, "--size", 3, "--json")[0])
+    assert {row["island"] for row in tables["islands"]} == {0, 1}
+    assert len(tables["consistency"]) == 15

@@ -1,6 +1,5 @@
 """structlens-fast analyze"""
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -9,12 +8,14 @@ from structlens_fast.about import build_info
 from structlens_fast.cli import options as shared
 from structlens_fast.cli import output
 from structlens_fast.data.texts import sample_text
-from structlens_fast.report.tables import influence_table
 
 
 def analyze(
     model: shared.Model,
-    files: Annotated[list[str] | None, Argument(help="Default: a bundled text.")] = None,
+    files: Annotated[
+        list[str] | None,
+        Argument(help="Files, folders or hf:NAME[:CONFIG[:SPLIT]]. Default: a bundled text."),
+    ] = None,
     text: Annotated[list[str] | None, Option(help="A text to analyse. May be repeated.")] = None,
     out: shared.ResumableOut = None,
     metric: shared.Metrics = None,
@@ -23,6 +24,8 @@ def analyze(
     final_norm: Annotated[
         bool, Option("--final-norm", help="Take the last layer after the final norm.")
     ] = False,
+    shots: shared.Shots = 5,
+    samples: shared.Samples = 100,
     max_tokens: shared.MaxTokens = None,
     chat: shared.Chat = False,
     batch_size: shared.BatchSize = 8,
@@ -34,9 +37,8 @@ def analyze(
     as_json: shared.Json = False,
 ) -> None:
     """Build each layer's tree, compare the layers, and rank the blocks."""
-    texts = [*(text or []), *(Path(file).read_text(encoding="utf-8-sig") for file in files or [])]
+    texts = shared.gather_prompts(files, text, shots, samples, seed)
 
-    from structlens_fast.report.figures import overview
     from structlens_fast.studies import analysis
 
     output.say(f"Analysing {model} with the {build_info()['isa']} kernels")
@@ -58,10 +60,4 @@ def analyze(
             threads=threads,
             progress=progress,
         )
-    overview(result).savefig(folder / "overview.png", dpi=110)
-    if as_json:
-        summary = {"influence": result.influence, "similarity": result.similarity}
-        output.print_json({"folder": folder, "settings": result.settings, **summary})
-    else:
-        output.print_tables([influence_table(result)])
-    output.say(f"Results are in {folder}")
+    output.publish(result, folder, as_json, seed=seed)

@@ -6,6 +6,7 @@ import typer
 
 from structlens_fast.about import build_info
 from structlens_fast.cli.analyze import analyze
+from structlens_fast.cli.report import report
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
@@ -24,3 +25,4 @@ def root(
 
 
 app.command()(analyze)
+app.command()(report)

@@ -5,6 +5,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from structlens_fast.data.corpus import read_corpus, sample
+from structlens_fast.data.prompts import prompts_of
+from structlens_fast.feedback import notice
+
 Model = Annotated[str, Argument(help="A hub id or a folder.", show_default=False)]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1, ... Default: all GPUs, or the CPU.")]
 Dtype = Annotated[str | None, Option(help="Default: float32 on a CPU, the checkpoint's on a GPU.")]
@@ -24,6 +28,8 @@ Metrics = Annotated[
         "Default: all.",
     ),
 ]
+Shots = Annotated[int, Option(min=0, help="Solved examples before each question.")]
+Samples = Annotated[int, Option(min=1, help="The most samples to draw from the data.")]
 ResumableOut = Annotated[
     Path | None, Option("--out", help="Results folder. Give the same one again to resume.")
 ]
@@ -33,3 +39,14 @@ def split_commas(values: list[str] | None) -> list[str] | None:
     return (
         [part.strip().lower() for value in values for part in value.split(",")] if values else None
     )
+
+
+def gather_prompts(
+    sources: list[str] | None, texts: list[str] | None, shots: int, samples: int, seed: int
+) -> list[str]:
+    """The texts given directly, and a sample of what the sources hold."""
+    corpora = [read_corpus(source, seed) for source in sources or []]
+    prompts = [prompt for c in corpora for prompt in prompts_of(c, shots=shots, seed=seed)]
+    if len(prompts) > samples:
+        notice(f"using {samples:,} of {len(prompts):,} samples; --samples sets how many")
+    return [*(texts or []), *sample(prompts, samples, seed)]

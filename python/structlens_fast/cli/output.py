@@ -18,7 +18,7 @@ from rich.console import Console
 from rich.text import Text
 
 from structlens_fast.feedback import Progress
-from structlens_fast.report.tables import Table, shown
+from structlens_fast.report.tables import Table, printable, shown
 
 
 def say(message: str) -> None:
@@ -58,7 +58,7 @@ def results_folder(out: Path | None) -> Iterator[Path]:
 
 def _plain(value: Any) -> Text:
     """No markup and no control characters from users' text."""
-    return Text("".join(c if c.isprintable() else ascii(c)[1:-1] for c in shown(value)))
+    return Text(printable(shown(value)))
 
 
 def print_tables(tables: Iterable[Table]) -> None:
@@ -79,3 +79,19 @@ def print_json(content: Any) -> None:
     """Strict JSON: what is undefined becomes null."""
     loose = json.dumps(content, default=lambda v: v.tolist() if hasattr(v, "tolist") else str(v))
     print(json.dumps(json.loads(loose, parse_constant=lambda _: None)))
+
+
+def publish(result: Any, folder: Path, as_json: bool, **options: Any) -> None:
+    """Writes a result's report into its own folder, and prints the main tables."""
+    from structlens_fast.report.build import build_report
+
+    with progress_bars() as progress:
+        report = build_report(result, progress=progress, **options)
+    report.save(folder, overwrite=True)
+    if as_json:
+        tables = {name: report.tables[name].records() for name in report.summary}
+        arrays = {n: getattr(result, n) for n in ("influence", "similarity") if hasattr(result, n)}
+        print_json({"folder": folder, "settings": report.settings, **tables, **arrays})
+    else:
+        print_tables(report.tables[name] for name in report.summary)
+    say(f"Results are in {folder}; open {folder / 'report.html'}")

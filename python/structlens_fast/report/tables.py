@@ -20,6 +20,11 @@ class Table:
         return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
 
 
+def printable(text: str) -> str:
+    """`text` with control characters spelled out, as `\\n`."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 def shown(value: Any) -> str:
     """A cell as a person reads it. What is undefined shows as a dash."""
     if value is None or (isinstance(value, float) and math.isnan(value)):

@@ -8,10 +8,25 @@ from typing import Any
 
 import numpy as np
 
+from structlens_fast.about import needs_extra
 from structlens_fast.layers.similarity import as_metrics, influence_of
 from structlens_fast.studies.files import PathLike
 from structlens_fast.studies.store import Record, pack_json, save_records, unpack_json
 from structlens_fast.trees.inputs import Floats, Heads, as_trees
+
+
+def mean_of_defined(arrays: list[Floats]) -> Floats:
+    """The mean of the entries that are not NaN; NaN, without a warning, where all are."""
+    with np.errstate(invalid="ignore"):
+        return np.nansum(arrays, axis=0) / np.isfinite(arrays).sum(axis=0)
+
+
+class ShownInNotebooks:
+    def _repr_html_(self) -> str:
+        with needs_extra("models"):
+            from structlens_fast.report.build import build_report
+
+        return build_report(self)._repr_html_()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,7 +64,7 @@ class Sample:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Analysis:
+class Analysis(ShownInNotebooks):
     """The trees, similarities and influences of a model on some texts.
 
     Attributes
@@ -69,12 +84,7 @@ class Analysis:
     @cached_property
     def similarity(self) -> dict[str, Floats]:
         """By metric, the mean [layers, layers] matrix over the samples that have one."""
-        means = {}
-        for metric in self.metrics:
-            stack = np.stack([sample.similarity[metric] for sample in self.samples])
-            with np.errstate(invalid="ignore"):
-                means[metric] = np.nansum(stack, axis=0) / np.isfinite(stack).sum(axis=0)
-        return means
+        return {m: mean_of_defined([s.similarity[m] for s in self.samples]) for m in self.metrics}
 
     @property
     def influence(self) -> dict[str, Floats]:
