@@ -24,12 +24,22 @@ from structlens_fast.trees.forward import forward_trees
 from structlens_fast.trees.subtrees import Subtree, count_frequent_subtrees, frequent_subtrees
 
 if TYPE_CHECKING:
+    from structlens_fast.models.removal import remove_blocks as remove_blocks
+    from structlens_fast.models.removal import skip_blocks as skip_blocks
     from structlens_fast.report.build import build_report as build_report
     from structlens_fast.studies.analysis import analyze as analyze
+    from structlens_fast.studies.confidence import confidence as confidence
+    from structlens_fast.studies.evaluation import evaluate as evaluate
+    from structlens_fast.studies.pruning import prune as prune
 
 # These need the [models] extra, so they are imported on first use and left out of `import *`.
 _LAZY = {
     "analyze": "studies.analysis",
+    "prune": "studies.pruning",
+    "evaluate": "studies.evaluation",
+    "confidence": "studies.confidence",
+    "remove_blocks": "models.removal",
+    "skip_blocks": "models.removal",
     "build_report": "report.build",
 }
 

@@ -23,8 +23,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         try:
             with needs_extra("models"):
                 from structlens_fast.cli.app import app
+                from structlens_fast.cli.options import spread_data
 
-                return app(arguments, prog_name="structlens-fast", standalone_mode=False) or 0
+                given = spread_data(sys.argv[1:] if arguments is None else arguments)
+                return app(given, prog_name="structlens-fast", standalone_mode=False) or 0
         except (ValueError, OSError, MemoryError, MissingExtra) as error:
             _one_line("error", str(error) or "out of memory")
         except Exception as error:

@@ -54,10 +54,8 @@ def analyze(
             final_norm=final_norm,
             batch_size=batch_size,
             out=folder,
-            device=device,
-            dtype=dtype,
-            trust_remote_code=trust_remote_code,
             threads=threads,
             progress=progress,
+            **shared.loading(device, dtype, trust_remote_code),
         )
     output.publish(result, folder, as_json, seed=seed)

@@ -6,6 +6,9 @@ import typer
 
 from structlens_fast.about import build_info
 from structlens_fast.cli.analyze import analyze
+from structlens_fast.cli.confidence import confidence
+from structlens_fast.cli.evaluate import compare, evaluate
+from structlens_fast.cli.prune import prune
 from structlens_fast.cli.report import report
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -24,5 +27,5 @@ def root(
         print(context.get_help())
 
 
-app.command()(analyze)
-app.command()(report)
+for command in (analyze, report, prune, evaluate, compare, confidence):
+    app.command()(command)

@@ -1,11 +1,13 @@
 """Arguments and options that several commands share."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from structlens_fast.data.corpus import read_corpus, sample
+from structlens_fast.data.corpus import HUB_PREFIX, read_corpus, sample
+from structlens_fast.data.formats import SUFFIXES
 from structlens_fast.data.prompts import prompts_of
 from structlens_fast.feedback import notice
 
@@ -30,6 +32,13 @@ Metrics = Annotated[
 ]
 Shots = Annotated[int, Option(min=0, help="Solved examples before each question.")]
 Samples = Annotated[int, Option(min=1, help="The most samples to draw from the data.")]
+Data = Annotated[list[str], Option(help="Files, folders or hf:NAME[:CONFIG[:SPLIT]].")]
+Calibration = Annotated[str, Option(help="A file, a folder or hf:NAME[:CONFIG[:SPLIT]].")]
+CalibrationSamples = Annotated[
+    int | None,
+    Option(min=1, help="Calibration windows. Default: 32, or 10 for one metric without repair."),
+]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace this command's earlier output.")]
 ResumableOut = Annotated[
     Path | None, Option("--out", help="Results folder. Give the same one again to resume.")
 ]
@@ -50,3 +59,22 @@ def gather_prompts(
     if len(prompts) > samples:
         notice(f"using {samples:,} of {len(prompts):,} samples; --samples sets how many")
     return [*(texts or []), *sample(prompts, samples, seed)]
+
+
+def loading(device: str | None, dtype: str | None, trust_remote_code: bool) -> dict[str, Any]:
+    return {"device": device, "dtype": dtype, "trust_remote_code": trust_remote_code}
+
+
+def spread_data(arguments: Sequence[str]) -> list[str]:
+    """Lets `--data` take several paths in a row, as a shell's wildcard gives them."""
+    spread: list[str] = []
+    for argument in arguments:
+        follows = len(spread) > 1 and spread[-2] == "--data" and not argument.startswith("-")
+        # A model given last is a hub id, or a folder with a config.
+        path = Path(argument)
+        is_data = argument.startswith(HUB_PREFIX) or bool(
+            path.suffix.lower() in SUFFIXES or path.exists()
+        )
+        spread += ["--data"] * (follows and is_data and not (path / "config.json").exists())
+        spread.append(argument)
+    return spread

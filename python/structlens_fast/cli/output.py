@@ -81,17 +81,20 @@ def print_json(content: Any) -> None:
     print(json.dumps(json.loads(loose, parse_constant=lambda _: None)))
 
 
-def publish(result: Any, folder: Path, as_json: bool, **options: Any) -> None:
+def publish(result: Any, folder: Path | None, as_json: bool, **options: Any) -> None:
     """Writes a result's report into its own folder, and prints the main tables."""
     from structlens_fast.report.build import build_report
 
     with progress_bars() as progress:
         report = build_report(result, progress=progress, **options)
-    report.save(folder, overwrite=True)
+    if folder:
+        report.save(folder, overwrite=True)
     if as_json:
-        tables = {name: report.tables[name].records() for name in report.summary}
+        names = [name for name in report.tables if name in (*report.summary, "scores")]
+        tables = {name: report.tables[name].records() for name in names}
         arrays = {n: getattr(result, n) for n in ("influence", "similarity") if hasattr(result, n)}
         print_json({"folder": folder, "settings": report.settings, **tables, **arrays})
     else:
         print_tables(report.tables[name] for name in report.summary)
-    say(f"Results are in {folder}; open {folder / 'report.html'}")
+    if folder:
+        say(f"Results are in {folder}; open {folder / 'report.html'}")

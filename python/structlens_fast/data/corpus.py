@@ -14,6 +14,7 @@ from structlens_fast.about import needs_extra
 from structlens_fast.data.formats import SUFFIXES, BadRecord, read_records
 from structlens_fast.data.items import Question, Summary
 from structlens_fast.data.layouts import to_items
+from structlens_fast.data.texts import as_texts
 from structlens_fast.feedback import notice
 from structlens_fast.trees.inputs import as_count
 
@@ -23,7 +24,7 @@ _KINDS = {str: "texts", Question: "questions", Summary: "summaries"}
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Corpus:
     """Items of one kind: strings, questions or summaries. `examples` come from a dev split."""
 
@@ -155,3 +156,40 @@ def sample(items: Sequence[T], count: int | None, seed: int) -> list[T]:
     if count is None or as_count(count, "samples") >= len(items):
         return list(items)
     return [items[i] for i in sorted(random.Random(seed).sample(range(len(items)), count))]
+
+
+def read_corpora(sources: Any, seed: int) -> list[Corpus]:
+    """One source, or a list of them."""
+    listed = sources if isinstance(sources, list | tuple) else [sources]
+    if not listed:
+        raise ValueError("there is no data")
+    return [read_corpus(source, seed) for source in dict.fromkeys(listed)]
+
+
+def read_texts(given: Any, seed: int) -> list[str]:
+    """Running text, from strings or from any source. A string is a source only if it names one."""
+    named = isinstance(given, str) and (given.startswith(HUB_PREFIX) or os.path.exists(given))
+    if (
+        isinstance(given, str)
+        and not named
+        and re.fullmatch(r"\S+", given)
+        and given.endswith(SUFFIXES)
+    ):
+        raise FileNotFoundError(f"{given} does not exist")
+    if not (named or isinstance(given, os.PathLike | Corpus)):
+        return as_texts(given)
+    return [
+        item if isinstance(item, str) else item.as_text() for item in read_corpus(given, seed).items
+    ]
+
+
+def answered(corpus: Corpus) -> Corpus:
+    """The questions whose answer is given."""
+    if corpus.kind != "questions":
+        raise ValueError(f"{corpus.name} holds {corpus.kind}, not multiple-choice questions")
+    known = [question for question in corpus.items if question.answer is not None]
+    if not known:
+        raise ValueError(f"no question in {corpus.name} has an answer")
+    if len(known) < len(corpus.items):
+        notice(f"{len(corpus.items) - len(known)} questions in {corpus.name} have no answer")
+    return Corpus(corpus.name, known, corpus.examples)

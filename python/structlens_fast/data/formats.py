@@ -153,10 +153,13 @@ def _table(text: str) -> Records:
     separator, first, names = _find_columns(text)
     if twice := [name for name in names if name and names.count(name) > 1]:
         raise BadRecord(first - 1, f"the column {twice[0]} appears twice")
+    unnamed_last = first > 1 and text.split("\n", first)[first - 2].rstrip(" ").endswith(separator)
     body = "\n" * (first - 1) + "".join(text.split("\n", first - 1)[first - 1 :])
     for line, cells in _rows(body, separator, strict=True):
         if list(map(_column, cells)) == names:
             continue
+        if len(cells) == len(names) + 1 and cells[-1].isdigit() and unnamed_last:
+            cells.pop()  # a row index, as in CMMLU
         lacks_answer = "answer" in names[len(cells) :]
         if len(cells) > len(names) or lacks_answer:
             raise BadRecord(line, f"this row fills {len(cells)} of {len(names)} columns")

@@ -21,6 +21,9 @@ class Question:
     def labels(self) -> str:
         return LETTERS[: len(self.options)]
 
+    def as_text(self) -> str:
+        return "\n".join(filter(None, [self.context, self.text, *self.options]))
+
 
 @dataclass(frozen=True)
 class Summary:
@@ -28,6 +31,9 @@ class Summary:
 
     document: str
     references: tuple[str, ...]
+
+    def as_text(self) -> str:
+        return self.document
 
 
 def is_chinese(text: str) -> bool:

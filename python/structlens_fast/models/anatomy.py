@@ -68,3 +68,14 @@ def input_state(args: tuple[Any, ...], kwargs: dict[str, Any]) -> torch.Tensor:
 def refuse_encoder_decoder(model: Any, task: str) -> None:
     if model.config.is_encoder_decoder:
         raise ValueError(f"{task} does not take encoder-decoder models like {type(model).__name__}")
+
+
+def shared_key_producers(model: Any) -> set[int]:
+    """The blocks whose keys and values later blocks read, as in Gemma 3n and Gemma 4."""
+    if not getattr(text_config(model), "num_kv_shared_layers", 0):
+        return set()
+    return {
+        index
+        for index, block in enumerate(blocks_of(model))
+        if any(getattr(part, "store_full_length_kv", False) for part in block.modules())
+    }

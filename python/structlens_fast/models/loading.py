@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import os
 from collections.abc import Iterator
@@ -77,21 +78,28 @@ def open_model(
 
 
 @contextmanager
-def _loading(what: str) -> Iterator[None]:
-    """Silences the loader's tables and bars, and cuts its errors to their first line."""
+def quietly() -> Iterator[None]:
+    """Silences transformers' tables and bars."""
     logging = transformers.utils.logging
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
         yield
-    except Exception as error:  # the hub client and each weight format raise their own types
-        cause = str(error).strip().partition("\n")[0]
-        raise ValueError(f"cannot load {what}: {cause}") from error
     finally:
         logging.set_verbosity(verbosity)
         if bars:
             logging.enable_progress_bar()
+
+
+@contextmanager
+def _loading(what: str) -> Iterator[None]:
+    try:
+        with quietly():
+            yield
+    except Exception as error:  # the hub client and each weight format raise their own types
+        cause = str(error).strip().partition("\n")[0]
+        raise ValueError(f"cannot load {what}: {cause}") from error
 
 
 def _auto_class(config: Any) -> Any:
@@ -159,3 +167,26 @@ def evaluating(model: Any, threads: int | None = None) -> Iterator[None]:
         torch.set_num_threads(before)
         for module, training in modes:
             module.training = training
+
+
+def save_checkpoint(loaded: Loaded, folder: Path) -> None:
+    """Saves in the checkpoint's own dtype, without converting the model in memory."""
+    model, stored = loaded.model, loaded.stored_dtype
+    weights = None
+    if stored != model.dtype and not getattr(model, "is_quantized", False):
+        converted: dict[int, torch.Tensor] = {}  # tied weights must stay one tensor
+        weights = {
+            name: converted.setdefault(id(w), w.detach().to(stored))
+            if w.dtype == model.dtype
+            else w
+            for name, w in model.state_dict(keep_vars=True).items()
+        }
+    with quietly():
+        model.save_pretrained(folder, state_dict=weights)
+        if weights is not None:
+            config = copy.deepcopy(model.config)
+            for part in (config, *(getattr(config, name) for name in config.sub_configs)):
+                if part is not None:
+                    part.dtype = stored
+            config.save_pretrained(folder)
+        loaded.tokenizer.save_pretrained(folder)

@@ -115,3 +115,15 @@ def padded(model: Any, batch: Sequence[Sequence[int]]) -> dict[str, torch.Tensor
         )
     device = "cpu" if model.device.type == "meta" else model.device
     return {"input_ids": ids.to(device), "attention_mask": mask.to(device)}
+
+
+def encode_ends(
+    model: Any, tokenizer: Any, prompts: Sequence[str], max_tokens: int | None, chat: bool
+) -> list[list[int]]:
+    """Ids of prompts that the model is to continue, so a long one loses its start."""
+    limit = token_limit(model, max_tokens)
+    texts = [in_chat(tokenizer, prompt) if chat else prompt for prompt in prompts]
+    ids = [token_ids(tokenizer, text[-100 * (limit or 0) :], special=not chat) for text in texts]
+    if limit is not None and (cut := sum(len(sample) > limit for sample in ids)):
+        notice(f"{cut} of {len(ids)} prompts lost their start to fit {limit:,} tokens")
+    return [sample[-(limit or 0) :] for sample in ids]

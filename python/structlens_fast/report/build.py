@@ -6,7 +6,9 @@ from typing import Any
 
 from structlens_fast.report.analysis import analysis_report
 from structlens_fast.report.document import Report
+from structlens_fast.report.scores import confidence_report, evaluation_report
 from structlens_fast.studies.results import Analysis
+from structlens_fast.studies.scores import Confidence, Evaluation
 
 
 def build_report(result: Any, **options: Any) -> Report:
@@ -17,4 +19,8 @@ def build_report(result: Any, **options: Any) -> Report:
     """
     if isinstance(result, Analysis):
         return analysis_report(result, **options)
+    if isinstance(result, Evaluation):
+        return evaluation_report(result)
+    if isinstance(result, Confidence):
+        return confidence_report(result)
     raise TypeError(f"there is no report for {type(result).__name__}")

@@ -6,9 +6,10 @@ from typing import Any
 
 from structlens_fast.studies.files import PathLike
 from structlens_fast.studies.results import Analysis
+from structlens_fast.studies.scores import Confidence, Evaluation
 from structlens_fast.studies.store import Store
 
-_KINDS: dict[str, Any] = {"analysis": Analysis}
+_KINDS: dict[str, Any] = {"analysis": Analysis, "evaluation": Evaluation, "confidence": Confidence}
 
 
 def load(folder: PathLike) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -117,3 +117,23 @@ class Analysis(ShownInNotebooks):
             shapes = {matrix.shape for matrix in sample.similarity.values()}
             if sample.heads.shape != (layers, len(sample.tokens)) or shapes != {(layers, layers)}:
                 raise ValueError(f"the arrays of sample {index} differ in size")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Records(ShownInNotebooks):
+    """A result that is a list of records of arrays, and the settings of its run."""
+
+    records: list[Record]
+    settings: dict[str, Any]
+    kind: ClassVar[str]
+
+    def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
+        """Writes a folder that `load` reads. `overwrite` replaces only earlier results."""
+        save_records(folder, self.kind, self.settings, self.records, overwrite=overwrite)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.settings['model']!r}, {len(self.records)} records)"
+
+    @classmethod
+    def from_records(cls, records: list[Record], settings: dict[str, Any]) -> Any:
+        return cls(records, settings)

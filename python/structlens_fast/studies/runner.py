@@ -10,6 +10,12 @@ from structlens_fast.studies.files import PathLike
 from structlens_fast.studies.store import Record, Store
 
 
+def open_store(
+    out: PathLike | None, kind: str, settings: dict[str, Any], count: int
+) -> Store | None:
+    return None if out is None else Store.resume(out, kind, settings, count)
+
+
 def run_batches(
     kind: str,
     settings: dict[str, Any],
@@ -20,7 +26,7 @@ def run_batches(
 ) -> list[Record]:
     """One record per sample, in order. Batches that `out` already holds are not run again."""
     count = sum(map(len, batches))
-    store = None if out is None else Store.resume(out, kind, settings, count)
+    store = open_store(out, kind, settings, count)
     records: dict[int, Record] = {}
     progress(kind, 0, count)
     for batch in batches:

@@ -1,0 +1,136 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import structlens_fast as sl
+from structlens_fast.data.texts import sample_text
+from structlens_fast.feedback import Notice
+from structlens_fast.models.anatomy import blocks_of
+from structlens_fast.models.capture import run_stack
+from structlens_fast.models.edits import Edits
+from structlens_fast.models.spans import Spans
+from structlens_fast.studies.repair import Repairer
+from tests import tiny
+from tests.models.test_removal import IDS, behaviour, overwritten
+
+SMALL = {"tokenizer": tiny.tokenizer(), "samples": 8, "max_tokens": 64}
+NOT_LINEAR = {
+    "gemma2",
+    "gemma3_text",
+    "gemma3",
+    "gemma3n_text",
+    "gemma4_text",
+    "olmo2",
+    "mixtral",
+    "qwen2_moe",
+}
+
+
+@pytest.mark.parametrize("metric", sl.METRICS)
+def test_without_repair_the_least_influential_blocks_go(metric):
+    influence = sl.analyze(tiny.model(), tiny.TEXTS, tokenizer=tiny.tokenizer()).influence[metric]
+    model = tiny.model()
+    pruned = sl.prune(model, tiny.TEXTS, ratio=0.34, metric=metric, repair=False, **SMALL)
+    assert pruned.model is model
+    assert pruned.removed == sorted(np.argsort(influence, kind="stable")[:2])
+    expected = behaviour(overwritten(tiny.model(), pruned.removed))
+    torch.testing.assert_close(behaviour(model), expected)
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+@torch.no_grad()
+def test_repair_brings_unseen_states_closer_or_is_known_to_be_impossible(rng, family):
+    model, windows = tiny.model(family), rng.integers(1, 30, (9, 100)).tolist()
+    spans, dense = Spans(model), run_stack(model, windows[:1])
+    repairer = Repairer(spans, windows[0][:16])
+    assert (not repairer.projections) == (family in NOT_LINEAR)
+
+    def error():
+        with spans.resumed(skip=[0, 3]):
+            return (run_stack(model, windows[:1]) - dense).norm()
+
+    before = error()
+    with Edits() as edits:
+        edited = repairer.repair([0, 3], windows[1:], edits)
+        assert error() < before if edited else error() == before
+    assert error() == before
+    assert tiny.hook_count(model) == 0
+
+
+@pytest.mark.filterwarnings("ignore:the repair did not")
+def test_auto_takes_the_best_candidate_within_its_budget():
+    model, tokens = tiny.model(), []
+    for block in blocks_of(model):
+        block.mlp.register_forward_hook(lambda _, args, __: tokens.append(args[0].shape[1]))
+    record = sl.prune(
+        model, sample_text(), count=2, tokenizer=tiny.tokenizer(), max_tokens=32
+    ).record
+    best = min(record["candidates"], key=lambda trial: trial["held_out_loss"])
+    assert record["removed"] == best["blocks"]
+    assert {name.split(",")[0] for t in record["candidates"] for name in t["proposed_by"]} > {
+        *sl.METRICS
+    }
+    assert sum(tokens) / (tiny.DEPTH * record["calibration"]["tokens"]) < 20
+
+
+def test_an_architecture_without_repair_says_so():
+    with pytest.warns(Notice, match="gemma2 model cannot take the repair"):
+        assert (
+            sl.prune(tiny.model("gemma2"), sample_text(), count=1, **SMALL).record[
+                "repaired_blocks"
+            ]
+            == []
+        )
+
+
+def test_an_interrupted_run_leaves_the_model_whole():
+    def interrupt(stage, done, total):
+        if stage == "repair":
+            raise KeyboardInterrupt
+
+    model = tiny.model()
+    with pytest.raises(KeyboardInterrupt):
+        sl.prune(model, sample_text(), count=2, progress=interrupt, **SMALL)
+    assert torch.equal(behaviour(model), behaviour(tiny.model()))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "either a ratio or a count"),
+        ({"ratio": 25}, "between 0 and 1"),
+        ({"ratio": 0.01}, "removes 0 of 6"),
+        ({"count": 6}, "removes 6 of 6"),
+        ({"count": 1, "metric": "best"}, "unknown metric"),
+        ({"count": 1, "calibration": "ab"}, "too short"),
+    ],
+)
+def test_bad_input(options, message):
+    with pytest.raises(ValueError, match=message):
+        sl.prune(tiny.model(), **{"calibration": tiny.TEXTS, **SMALL, **options})
+
+
+def test_the_command_saves_a_standard_checkpoint_in_its_dtype(cli, tmp_path):
+    tiny.model("gpt2").bfloat16().save_pretrained("dense")
+    tiny.tokenizer().save_pretrained("dense")
+    (tmp_path / "c.txt").write_text(sample_text())
+    command = ["prune", "dense", "--calibration", "c.txt", "--count", 2, "--max-tokens", 32]
+    assert "Candidates" in cli(*command, "--out", "small")[0]
+    model = AutoModelForCausalLM.from_pretrained("small")
+    assert (model.dtype, len(blocks_of(model))) == (torch.bfloat16, 4)
+    assert model(IDS).logits.isfinite().all()
+    assert AutoTokenizer.from_pretrained("small")("a").input_ids == tiny.tokenizer()("a").input_ids
+    assert len(json.loads((tmp_path / "small/pruning.json").read_text())["removed"]) == 2
+    assert "already exists" in cli(*command, "--out", "small", status=2)[1]
+    assert "other files" in cli(*command, "--out", "dense", "--overwrite", status=2)[1]
+
+
+def test_a_failed_save_leaves_nothing(tmp_path, monkeypatch):
+    pruned = sl.prune(tiny.model(), tiny.TEXTS, count=1, metric="cka", repair=False, **SMALL)
+    monkeypatch.setattr(type(pruned.tokenizer), "save_pretrained", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        pruned.save(tmp_path / "small")
+    assert not list(tmp_path.iterdir())
