@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from structlens_fast.about import __version__, build_info, needs_extra
 from structlens_fast.data.corpus import read_corpus
 from structlens_fast.data.prompts import prompts_of
+from structlens_fast.layers.depth import prediction_depth
 from structlens_fast.layers.islands import Islands, find_islands
 from structlens_fast.layers.similarity import METRICS, layer_influence, layer_similarity
 from structlens_fast.studies.loading import load
@@ -24,17 +25,23 @@ from structlens_fast.trees.forward import forward_trees
 from structlens_fast.trees.subtrees import Subtree, count_frequent_subtrees, frequent_subtrees
 
 if TYPE_CHECKING:
+    from structlens_fast.models.lens import Lens as Lens
     from structlens_fast.models.removal import remove_blocks as remove_blocks
     from structlens_fast.models.removal import skip_blocks as skip_blocks
     from structlens_fast.report.build import build_report as build_report
     from structlens_fast.studies.analysis import analyze as analyze
     from structlens_fast.studies.confidence import confidence as confidence
+    from structlens_fast.studies.dynamics import dynamics as dynamics
     from structlens_fast.studies.evaluation import evaluate as evaluate
+    from structlens_fast.studies.lens_training import train_lens as train_lens
     from structlens_fast.studies.pruning import prune as prune
 
 # These need the [models] extra, so they are imported on first use and left out of `import *`.
 _LAZY = {
     "analyze": "studies.analysis",
+    "Lens": "models.lens",
+    "train_lens": "studies.lens_training",
+    "dynamics": "studies.dynamics",
     "prune": "studies.pruning",
     "evaluate": "studies.evaluation",
     "confidence": "studies.confidence",
@@ -62,6 +69,7 @@ __all__ = [
     "layer_similarity",
     "load",
     "max_arborescence",
+    "prediction_depth",
     "prompts_of",
     "read_corpus",
     "tree_edit_distance",

@@ -5,8 +5,10 @@ from typing import Annotated
 import typer
 
 from structlens_fast.about import build_info
+from structlens_fast.cli import lens
 from structlens_fast.cli.analyze import analyze
 from structlens_fast.cli.confidence import confidence
+from structlens_fast.cli.dynamics import dynamics
 from structlens_fast.cli.evaluate import compare, evaluate
 from structlens_fast.cli.prune import prune
 from structlens_fast.cli.report import report
@@ -27,5 +29,10 @@ def root(
         print(context.get_help())
 
 
-for command in (analyze, report, prune, evaluate, compare, confidence):
+for command in (analyze, report, prune, evaluate, compare, confidence, dynamics):
     app.command()(command)
+
+lens_app = typer.Typer(help="Train a tuned lens, or look through a lens.", rich_markup_mode=None)
+lens_app.command()(lens.train)
+lens_app.command()(lens.show)
+app.add_typer(lens_app, name="lens")

@@ -39,6 +39,11 @@ CalibrationSamples = Annotated[
     Option(min=1, help="Calibration windows. Default: 32, or 10 for one metric without repair."),
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace this command's earlier output.")]
+Lens = Annotated[
+    str | None,
+    Option(help="A tuned lens: a folder, or a published one's model id. Default: logit lens."),
+]
+Islands = Annotated[int, Option("--k", min=2, help="Islands per similarity matrix.")]
 ResumableOut = Annotated[
     Path | None, Option("--out", help="Results folder. Give the same one again to resume.")
 ]

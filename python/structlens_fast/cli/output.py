@@ -44,11 +44,15 @@ def progress_bars() -> Iterator[Progress]:
         yield update
 
 
+def unused_path(stem: str, suffix: str = "") -> Path:
+    paths = (Path(f"{stem}-{n}".removesuffix("-1") + suffix) for n in itertools.count(1))
+    return next(path for path in paths if not path.exists())
+
+
 @contextmanager
 def results_folder(out: Path | None) -> Iterator[Path]:
     """`out`, or the first unused default name. After Ctrl-C, says how to go on."""
-    names = (f"structlens-results-{n}".removesuffix("-1") for n in itertools.count(1))
-    folder = out or next(Path(name) for name in names if not Path(name).exists())
+    folder = out or unused_path("structlens-results")
     try:
         yield folder
     except KeyboardInterrupt:
@@ -90,7 +94,7 @@ def publish(result: Any, folder: Path | None, as_json: bool, **options: Any) -> 
     if folder:
         report.save(folder, overwrite=True)
     if as_json:
-        names = [name for name in report.tables if name in (*report.summary, "scores")]
+        names = [name for name in report.tables if name in (*report.summary, "scores", "questions")]
         tables = {name: report.tables[name].records() for name in names}
         arrays = {n: getattr(result, n) for n in ("influence", "similarity") if hasattr(result, n)}
         print_json({"folder": folder, "settings": report.settings, **tables, **arrays})

@@ -12,7 +12,7 @@ from structlens_fast.studies.loading import load
 
 def report(
     folder: Annotated[Path, Argument(help="A results folder.")],
-    k: Annotated[int, Option("--k", min=2, help="Islands per matrix.")] = 3,
+    k: shared.Islands = 3,
     size: Annotated[int, Option(min=1, help="Nodes per subtree.")] = 8,
     min_support: Annotated[int, Option(min=1, help="Layers that must contain a subtree.")] = 2,
     top: Annotated[int, Option(min=1, help="Subtrees per sample and ranking.")] = 100,

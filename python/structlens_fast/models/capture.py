@@ -18,14 +18,20 @@ OnLayer = Callable[[int, torch.Tensor], None]
 
 
 @contextmanager
-def watching(model: Any, on_layer: OnLayer) -> Iterator[None]:
-    """Reports layer 0, the input of block 0, and then each block's raw output."""
+def watching(model: Any, on_layer: OnLayer, *, all_streams: bool = False) -> Iterator[None]:
+    """Reports layer 0, the input of block 0, and then each block's raw output.
+
+    Of Gemma 3n's four streams it reports the active one, or with `all_streams` all side by side.
+    """
     thread = threading.get_ident()
     stream = getattr(text_config(model), "altup_active_idx", 0)
 
     def report(layer: int, states: torch.Tensor) -> None:
-        if threading.get_ident() == thread:  # other threads may be using the model too
-            on_layer(layer, states[stream] if states.ndim == 4 else states)  # Gemma 3n has four
+        if threading.get_ident() != thread:  # other threads may be using the model too
+            return
+        if states.ndim == 4:
+            states = torch.cat(list(states), dim=-1) if all_streams else states[stream]
+        on_layer(layer, states)
 
     def before(block: Any, args: Any, kwargs: Any) -> None:
         report(0, input_state(args, kwargs))
@@ -44,7 +50,15 @@ def watching(model: Any, on_layer: OnLayer) -> Iterator[None]:
 def run_stack(model: Any, batch: Sequence[Sequence[int]]) -> torch.Tensor:
     """The final, normalised states. The head is left out: logits are the largest tensor."""
     options = {"use_cache": False} if hasattr(text_config(model), "use_cache") else {}
-    return text_stack(model)(**padded(model, batch), **options)[0]
+    inputs = padded(model, batch)
+    if model.config.is_encoder_decoder:  # the decoder's first position, after reading the batch
+        start = model.generation_config.decoder_start_token_id
+        inputs = {
+            "input_ids": torch.full_like(inputs["input_ids"][:, :1], start),
+            "encoder_hidden_states": model.get_encoder()(**inputs)[0],
+            "encoder_attention_mask": inputs["attention_mask"],
+        }
+    return text_stack(model)(**inputs, **options)[0]
 
 
 def stream_layers(

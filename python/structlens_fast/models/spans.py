@@ -28,17 +28,22 @@ class _Reached(Exception):
     """Ends a forward pass early, with a state."""
 
 
+def output_forms(model: Any) -> list[Any]:
+    """What each block returns for one token, as a pattern for standing in for it."""
+    forms: list[Any] = []
+    with ExitStack() as hooks, torch.no_grad():
+        for block in blocks_of(model):
+            hooks.enter_context(block.register_forward_hook(lambda _, __, out: forms.append(out)))
+        run_stack(model, [[0]])
+    return forms
+
+
 class Spans:
     def __init__(self, model: Any) -> None:
         self.model, self.blocks = model, blocks_of(model)
         # Blocks that hand keys to later ones must run even when their output is not wanted.
         self.must_run = shared_key_producers(model)
-        self._forms: list[Any] = []
-        with ExitStack() as hooks, torch.no_grad():
-            for block in self.blocks:
-                record = block.register_forward_hook(lambda _, __, out: self._forms.append(out))
-                hooks.enter_context(record)
-            run_stack(model, [[0]])
+        self._forms = output_forms(model)
         first = state_of(self._forms[0])
         self.streams = len(first) if first.ndim == 4 else 1
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -127,3 +128,25 @@ def encode_ends(
     if limit is not None and (cut := sum(len(sample) > limit for sample in ids)):
         notice(f"{cut} of {len(ids)} prompts lost their start to fit {limit:,} tokens")
     return [sample[-(limit or 0) :] for sample in ids]
+
+
+def readable_tail(tokenizer: Any, ids: list[int], count: int) -> list[str]:
+    """The last `count` tokens as text. A split character goes to the token that completes it."""
+    start = max(len(ids) - count, 0)
+    texts = [
+        tokenizer.decode(ids[max(start - 4, 0) : end]).rstrip("\ufffd")
+        for end in range(start, len(ids) + 1)
+    ]
+    return [longer[len(shorter) :] for shorter, longer in itertools.pairwise(texts)]
+
+
+def label_ids(tokenizer: Any, ending: str, labels: Sequence[str]) -> list[int]:
+    """Each label's token after a prompt with this `ending`, which decides how it is spelled."""
+    before, found = token_ids(tokenizer, ending, special=False), []
+    for label in labels:
+        *start, last = token_ids(tokenizer, ending + label, special=False) or [None]
+        if start != before or last in (None, tokenizer.unk_token_id):
+            place = f" after {ending!r}" if ending else ""
+            raise ValueError(f"the label {label!r} is not one token{place} for this tokenizer")
+        found.append(last)
+    return found  # type: ignore[return-value]

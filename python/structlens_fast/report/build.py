@@ -6,9 +6,11 @@ from typing import Any
 
 from structlens_fast.report.analysis import analysis_report
 from structlens_fast.report.document import Report
+from structlens_fast.report.dynamics import dynamics_report
 from structlens_fast.report.scores import confidence_report, evaluation_report
 from structlens_fast.studies.results import Analysis
 from structlens_fast.studies.scores import Confidence, Evaluation
+from structlens_fast.studies.trajectories import Dynamics
 
 
 def build_report(result: Any, **options: Any) -> Report:
@@ -23,4 +25,6 @@ def build_report(result: Any, **options: Any) -> Report:
         return evaluation_report(result)
     if isinstance(result, Confidence):
         return confidence_report(result)
+    if isinstance(result, Dynamics):
+        return dynamics_report(result)
     raise TypeError(f"there is no report for {type(result).__name__}")

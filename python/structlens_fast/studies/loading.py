@@ -8,8 +8,14 @@ from structlens_fast.studies.files import PathLike
 from structlens_fast.studies.results import Analysis
 from structlens_fast.studies.scores import Confidence, Evaluation
 from structlens_fast.studies.store import Store
+from structlens_fast.studies.trajectories import Dynamics
 
-_KINDS: dict[str, Any] = {"analysis": Analysis, "evaluation": Evaluation, "confidence": Confidence}
+_KINDS: dict[str, Any] = {
+    "analysis": Analysis,
+    "evaluation": Evaluation,
+    "confidence": Confidence,
+    "dynamics": Dynamics,
+}
 
 
 def load(folder: PathLike) -> Any:
