@@ -21,6 +21,11 @@ add_compile_options(${gnu}-ffp-contract=off ${gnu}-fno-math-errno ${gnu}-Wall ${
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   add_compile_options(-Wno-psabi)
 endif()
+if(STRUCTLENS_FAST_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -g1 -O1
+                      -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=address,undefined)
+endif()
 include_directories(cpp)
 
 find_package(Threads REQUIRED)
@@ -50,6 +55,13 @@ if(targets_x86_64)
   add_instruction_set(avx512_vnni ${avx512} -mavx512vnni)
 elseif(targets_aarch64)
   add_instruction_set(neon_dotprod -march=armv8.2-a+dotprod)
+endif()
+
+# The kernels behind a text interface, for running under an emulator without Python.
+if(STRUCTLENS_FAST_DRIVER)
+  add_executable(driver tests/native/driver.cpp)
+  target_link_libraries(driver PRIVATE kernels)
+  return()
 endif()
 
 set(PYBIND11_FINDPYTHON ON)

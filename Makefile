@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 CXX_FILES := $(wildcard cpp/*/*.cpp cpp/*/*.h tests/native/*.cpp)
 
-.PHONY: demo test check format bench
+.PHONY: demo test check format bench sanitize fuzz
 
 demo: $(VENV)/.installed
 	$(BIN)/structlens-fast analyze $(MODEL)
@@ -17,6 +17,21 @@ check: $(VENV)/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/mypy
+
+# The kernels' tests under ASan and UBSan, in an environment with NumPy alone. Needs GCC on Linux.
+SANITIZED := LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
+	ASAN_OPTIONS=detect_leaks=0 .venv-asan/bin/python
+
+sanitize: .venv-asan/.installed
+	$(SANITIZED) -m pytest -q --capture=sys tests/trees -k 'not past_16_bits'
+
+fuzz: .venv-asan/.installed
+	$(SANITIZED) -m tests.fuzz $(ARGS)
+
+.venv-asan/.installed: pyproject.toml CMakeLists.txt $(CXX_FILES)
+	$(PYTHON) -m venv .venv-asan
+	.venv-asan/bin/pip install -q pytest -e . -Ccmake.define.STRUCTLENS_FAST_SANITIZE=ON -Cinstall.strip=false
+	touch $@
 
 format: $(VENV)/.tools
 	$(BIN)/ruff check --fix .

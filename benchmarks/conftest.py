@@ -35,7 +35,7 @@ def ids(request, loaded):
     files = [Path(chosen)] if chosen else sorted(root.glob("docs/*.md"))
     text = "\n".join(file.read_text(encoding="utf-8-sig") for file in files)
     found = token_ids(loaded.tokenizer, (text if chosen else sample_text() + text)[:100_000])
-    assert len(found) >= 8192, "the text is too short"
+    assert len(found) >= 16_384, "the text is too short"
     return found
 
 

@@ -37,13 +37,15 @@ def total(scores, heads, first=0):
 both_kinds = pytest.mark.parametrize("kind", ["random", "real distances"])
 
 
-@pytest.mark.parametrize("who", ["ours", "ours, rows are heads", "tensorflow-text", "one pass"])
+@pytest.mark.parametrize(
+    "who", ["ours", "ours, rows are heads", "tensorflow-text", "limit: one pass"]
+)
 @both_kinds
 @pytest.mark.parametrize("n", [128, 512, 1024, 4096])
 def test_free_root(measure, real_states, who, kind, n):
     scores, case = scores_of(kind, n, real_states), f"arborescence, {n} nodes, {kind}"
     best = sl.max_arborescence(scores.T)[1]
-    if who == "one pass":
+    if who == "limit: one pass":
         assert measure(case, who, scores.max) * n >= best
         return
     if who == "tensorflow-text":

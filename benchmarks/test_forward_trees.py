@@ -5,7 +5,7 @@ import structlens_fast as sl
 
 
 def torch_loop(states):
-    later = torch.ones(states.shape[1], states.shape[1], dtype=torch.bool).triu()
+    later = states.new_ones(states.shape[1], states.shape[1], dtype=torch.bool).triu()
     return torch.stack([torch.cdist(x, x).masked_fill_(later, torch.inf).argmin(1) for x in states])
 
 
@@ -41,3 +41,16 @@ def test_wide_states(measure, real_states, who):
 def test_gaussian_states(measure, who):
     states = torch.randn(1, 4096, 4032, generator=torch.Generator().manual_seed(0))
     race(measure, "Gaussian, 4096 x 4032", who, states)
+
+
+@pytest.mark.parametrize("n", [128, 512, 1400, 4096])
+def test_limit(measure, real_states, n):
+    """The triangle's multiplications, at the rate of torch's int8 product on a cached block."""
+    a, b = torch.ones(512, 576, dtype=torch.int8), torch.ones(576, 512, dtype=torch.int8)
+    products = range(max(1, round(31 * n * n / 2 / 512**2)))
+    found = measure(
+        f"forward trees, 31 x {n} x 576",
+        "limit: int8 products",
+        lambda: [torch._int_mm(a, b)[0, 0].item() for _ in products],
+    )
+    assert set(found) == {576}

@@ -38,3 +38,13 @@ def test_pairs(measure, who, n):
         xted = pytest.importorskip("xted")
         inputs = [(*in_preorder(a), *in_preorder(b)) for a, b in pairs]
         assert measure(case, who, lambda: [xted.x_ted_compute(*pair) for pair in inputs]) == ours()
+
+
+@pytest.mark.parametrize("n", [128, 512, 1400, 4096])
+def test_limit(measure, n):
+    """Each pair of nodes needs a 16-bit score, written once and read once."""
+    table, case = np.empty((n, n), np.uint16), f"tree edit, 3 pairs of {n} nodes, 1 thread"
+    found = measure(
+        case, "limit: one table", lambda: [table.fill(i) or table.max() for i in range(3)]
+    )
+    assert found == [0, 1, 2]

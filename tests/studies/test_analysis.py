@@ -130,3 +130,15 @@ def test_own_edge_scores_in_either_direction(direction):
     assert (heads > np.arange(heads.shape[1])).any() == (direction == "both")
     with pytest.raises(ValueError, match=r"layer 0: edge_scores must return shape \[44, 44\]"):
         analyze(direction=direction, edge_scores=lambda x: x.T @ x)
+
+
+def test_a_hopeless_run_is_refused_before_the_model_runs(tmp_path):
+    model = tiny.model(max_position_embeddings=10**6)
+    model.model.register_forward_pre_hook(lambda *_: pytest.fail("the model ran"))
+    for text, limit in [
+        ("x" * 60_000, {"threads": 1, "max_minutes": 5}),
+        ("x" * 999, {"max_memory": 1e-4}),
+    ]:
+        with pytest.raises(ValueError, match=r"past the limits.*--pairs adjacent"):
+            analyze(text, model, out=tmp_path / "r", **limit)
+    assert not list(tmp_path.iterdir())

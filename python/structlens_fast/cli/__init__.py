@@ -31,7 +31,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
             _one_line("error", str(error) or "out of memory")
         except Exception as error:
             # typer's usage errors have no public base class across its versions.
-            if not hasattr(error, "format_message"):
+            if hasattr(error, "format_message"):
+                _one_line("error", error.format_message())
+            elif type(error).__name__ == "OutOfMemoryError":  # torch's
+                _one_line(
+                    "error", "the device is out of memory; lower --max-tokens or --batch-size"
+                )
+            else:
                 raise
-            _one_line("error", error.format_message())
     return 2

@@ -36,7 +36,7 @@ Data = Annotated[list[str], Option(help="Files, folders or hf:NAME[:CONFIG[:SPLI
 Calibration = Annotated[str, Option(help="A file, a folder or hf:NAME[:CONFIG[:SPLIT]].")]
 CalibrationSamples = Annotated[
     int | None,
-    Option(min=1, help="Calibration windows. Default: 32, or 10 for one metric without repair."),
+    Option(min=1, help="Calibration windows. Default: 64, or 10 for one metric without repair."),
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace this command's earlier output.")]
 Lens = Annotated[

@@ -19,17 +19,21 @@ from rich.text import Text
 
 from structlens_fast.feedback import Progress
 from structlens_fast.report.tables import Table, printable, shown
+from structlens_fast.studies import ranks
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr)
+    if ranks.world()[0] == 0:
+        print(message, file=sys.stderr)
 
 
 @contextmanager
 def progress_bars() -> Iterator[Progress]:
     """Bars on a terminal; in a log, a line every ten seconds."""
     console, tasks, due = Console(stderr=True), {}, time.monotonic()
-    bars = rich.progress.Progress(console=console, transient=True, disable=not console.is_terminal)
+    bars = rich.progress.Progress(
+        console=console, transient=True, disable=not console.is_terminal or ranks.world()[0] > 0
+    )
 
     def update(stage: str, done: int, total: int) -> None:
         nonlocal due
@@ -52,7 +56,7 @@ def unused_path(stem: str, suffix: str = "") -> Path:
 @contextmanager
 def results_folder(out: Path | None) -> Iterator[Path]:
     """`out`, or the first unused default name. After Ctrl-C, says how to go on."""
-    folder = out or unused_path("structlens-results")
+    folder = out or ranks.gather(unused_path("structlens-results"))[0]
     try:
         yield folder
     except KeyboardInterrupt:
@@ -87,6 +91,8 @@ def print_json(content: Any) -> None:
 
 def publish(result: Any, folder: Path | None, as_json: bool, **options: Any) -> None:
     """Writes a result's report into its own folder, and prints the main tables."""
+    if ranks.world()[0] > 0:
+        return
     from structlens_fast.report.build import build_report
 
     with progress_bars() as progress:

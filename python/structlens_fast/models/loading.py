@@ -173,7 +173,8 @@ def save_checkpoint(loaded: Loaded, folder: Path) -> None:
     """Saves in the checkpoint's own dtype, without converting the model in memory."""
     model, stored = loaded.model, loaded.stored_dtype
     weights = None
-    if stored != model.dtype and not getattr(model, "is_quantized", False):
+    quantised = getattr(model, "is_quantized", False)
+    if stored != model.dtype and not quantised:
         converted: dict[int, torch.Tensor] = {}  # tied weights must stay one tensor
         weights = {
             name: converted.setdefault(id(w), w.detach().to(stored))
@@ -182,7 +183,8 @@ def save_checkpoint(loaded: Loaded, folder: Path) -> None:
             for name, w in model.state_dict(keep_vars=True).items()
         }
     with quietly():
-        model.save_pretrained(folder, state_dict=weights)
+        # transformers cannot reverse the conversion by which it loaded quantised weights.
+        model.save_pretrained(folder, state_dict=weights, save_original_format=not quantised)
         if weights is not None:
             config = copy.deepcopy(model.config)
             for part in (config, *(getattr(config, name) for name in config.sub_configs)):

@@ -80,9 +80,17 @@ class Spans:
             yield
 
     def advance(
-        self, ids: Sequence[int], state: torch.Tensor | None, start: int, stop: int
+        self,
+        ids: Sequence[int],
+        state: torch.Tensor | None,
+        start: int,
+        stop: int,
+        until: Any = None,
     ) -> torch.Tensor:
-        """Layer `stop` [1, n, d], from layer `start`. Layer 0 needs no `state`."""
+        """Layer `stop` [1, n, d], from layer `start`. Layer 0 needs no `state`.
+
+        With `until`, a module in the last of those blocks, its output instead.
+        """
 
         def before(block: Any, args: Any, kwargs: Any) -> None:
             raise _Reached(input_state(args, kwargs))
@@ -93,7 +101,7 @@ class Spans:
         if stop == start and state is not None:
             return state
         hook = (
-            self.blocks[stop - 1].register_forward_hook(after)
+            (until or self.blocks[stop - 1]).register_forward_hook(after)
             if stop
             else self.blocks[0].register_forward_pre_hook(before, with_kwargs=True)
         )

@@ -16,6 +16,7 @@ from structlens_fast.models.anatomy import blocks_of, refuse_encoder_decoder
 from structlens_fast.models.capture import stream_layers
 from structlens_fast.models.loading import evaluating, open_model
 from structlens_fast.models.tokens import digest, encode, plan_batches
+from structlens_fast.studies.budget import Budget
 from structlens_fast.studies.files import PathLike
 from structlens_fast.studies.results import Analysis, Sample
 from structlens_fast.studies.runner import run_batches
@@ -88,6 +89,8 @@ def analyze(
     chat: bool = False,
     final_norm: bool = False,
     batch_size: int = 8,
+    max_minutes: float = 20,
+    max_memory: float = 16,
     out: PathLike | None = None,
     device: str | None = None,
     dtype: Any = None,
@@ -119,6 +122,8 @@ def analyze(
         Take the last layer after the final norm, as transformers' `hidden_states` does.
     batch_size : int
         The most texts in one forward pass.
+    max_minutes, max_memory : float
+        Refuse at once if the longest sample is estimated to take longer, or to add more GB.
     out : path, optional
         Store each sample there as it finishes. The same call resumes an interrupted run.
     device, dtype, trust_remote_code
@@ -152,6 +157,7 @@ def analyze(
     lengths = [len(sample) for sample in ids]
     if "cka" in method.metrics and (short := sum(n < CKA_MIN_TOKENS for n in lengths)):
         notice(f"CKA needs at least {CKA_MIN_TOKENS} tokens, so it leaves out {short} of the texts")
+    Budget(loaded.model, method).check(lengths, max_minutes, max_memory)
     batches = plan_batches(lengths, batch_size)
     layers = len(blocks_of(loaded.model)) + 1
     settings = {

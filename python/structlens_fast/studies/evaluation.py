@@ -16,7 +16,7 @@ from structlens_fast.models.anatomy import refuse_encoder_decoder
 from structlens_fast.models.edits import Edits
 from structlens_fast.models.loading import Loaded, evaluating, open_model
 from structlens_fast.models.tokens import digest
-from structlens_fast.studies import pruning
+from structlens_fast.studies import pruning, ranks
 from structlens_fast.studies.files import PathLike
 from structlens_fast.studies.runner import open_store
 from structlens_fast.studies.scores import Evaluation
@@ -49,7 +49,7 @@ class _Sheet:
             part = self.out and Path(self.out, "parts", f"{row}-{column}")
             record = score_corpus(loaded, corpus, self.protocol, part, progress)
             record |= {"key": pack_json([row, column]), "model": pack_json(about)}
-            if self.store:
+            if self.store and ranks.world()[0] == 0:
                 self.store.write(len(self.records), record)
             self.records.append(record)
 

@@ -125,7 +125,9 @@ def _resumable(folder: Path, settings: dict[str, Any], device: Any) -> dict[str,
         state = torch.load(folder / CHECKPOINT, map_location=device, weights_only=True)
         changed = [key for key, value in settings.items() if state["settings"].get(key) != value]
     except Exception as error:  # torch and zipfile raise several types
-        raise ValueError(f"{folder / CHECKPOINT} is damaged; delete it to start again") from error
+        raise ValueError(
+            f"{folder / CHECKPOINT} is damaged or not a lens's; choose a new folder"
+        ) from error
     if changed:
         raise FileExistsError(
             f"{folder} holds a run with another {changed[0]}; choose a new folder"

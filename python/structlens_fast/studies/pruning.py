@@ -27,7 +27,7 @@ from structlens_fast.trees.inputs import Floats, as_count, check_choice
 
 RECORD = "pruning.json"
 RECORD_VERSION = 1
-PAPER_SAMPLES, DEFAULT_SAMPLES = 10, 32
+PAPER_SAMPLES, DEFAULT_SAMPLES = 10, 64
 
 
 @dataclass(frozen=True)
@@ -109,12 +109,12 @@ class Pruner:
         )
         self.spans = Spans(self.model)
         self._measured: dict[Any, Any] = {}
-        # Comparing candidates takes an eighth of the windows, which no fit ever sees.
+        # Comparing candidates takes a tenth of the windows, which no fit ever sees.
         if len(windows) == 1:
             windows = [windows[0][: len(windows[0]) // 4], windows[0][len(windows[0]) // 4 :]]
-        held = math.ceil(len(windows) / 8)
+        held = math.ceil(len(windows) / 10)
         self.held_out, self.fit = windows[:held], windows[held:]
-        self.quick_fit = self.fit[: max(4, len(self.fit) // 5)]
+        self.quick_fit = self.fit[: max(4, len(self.fit) // 7)]
 
     def _once(self, key: Any, measure: Any) -> Any:
         if key not in self._measured:
@@ -140,11 +140,15 @@ class Pruner:
 
     def _search(self, count: int, repairer: Repairer | None) -> tuple[list[int], dict[str, Any]]:
         rankings = dict(self._influence(METRICS, self.windows[:PAPER_SAMPLES]))
-        few = self.held_out[: max(2, len(self.held_out) // 2)]
+        few = self.held_out[: max(2, len(self.held_out) // 3)]
         rankings["loss"] = self._once(
             ("alone", repairer is None),
             lambda: selection.loss_without_each(
-                self.spans, repairer, self.quick_fit, few, self.progress
+                self.spans,
+                repairer,
+                self.quick_fit[: max(4, len(self.quick_fit) // 2)],
+                few,
+                self.progress,
             ),
         )
         options, trials = selection.candidates(self.spans, rankings, count), []
@@ -235,7 +239,7 @@ def prune(
     repair : bool
         Fold closed-form corrections into the surviving blocks' output projections.
     samples, max_tokens : int
-        How many windows to draw from the calibration text, and their length. By default 32, or
+        How many windows to draw from the calibration text, and their length. By default 64, or
         the paper's 10 for a single metric without repair.
 
     The other arguments are those of `analyze`.

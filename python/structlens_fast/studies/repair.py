@@ -1,9 +1,10 @@
 """Closed-form repair of a pruned model, folded into its existing weights.
 
-The dense and the pruned model advance together, a block at a time. At each surviving block from
-the one before the first gap, a ridge regression from the MLP's inner activations predicts what the
-pruned state still lacks of the dense state that the next survivor expects. That map is added to
-the MLP's output projection. Only the current layer of each sample is held.
+The dense and the pruned model advance together, a block at a time, and ridge regressions predict
+what the pruned state lacks of the dense one. Before each gap, the MLP's inner activations predict
+the dense state after the gap. In each later block, the attention heads' outputs predict the dense
+state after that attention. Each map is added to the output projection that reads those features.
+Refitting the later MLPs too lowers the squared error but raises the loss, so they are left alone.
 """
 
 from __future__ import annotations
@@ -16,13 +17,13 @@ import torch
 
 from structlens_fast.feedback import Progress, no_progress
 from structlens_fast.models.edits import Edits
-from structlens_fast.models.projections import Projection, find_projection
+from structlens_fast.models.projections import Projection, find_projections
 from structlens_fast.models.spans import Spans
 
 Windows = Sequence[list[int]]
 
-# The ridge penalty is worth this many tokens per feature, so small samples are trusted less.
-RIDGE = 0.5
+# Ridge penalties, in tokens per feature, so that small samples are trusted less.
+GAP_RIDGE, ATTENTION_RIDGE = 0.5, 2.0
 
 
 class Regression:
@@ -34,7 +35,7 @@ class Regression:
         self.tokens = 0
 
     def add(self, inputs: torch.Tensor, states: torch.Tensor, targets: torch.Tensor) -> None:
-        states, targets = (x[0].to(inputs.device).float() for x in (states, targets))
+        states, targets = (x.flatten(0, -2).to(inputs.device).float() for x in (states, targets))
         # Later blocks normalise each token, so what matters is its relative error.
         weights = 1 / targets.norm(dim=-1, keepdim=True).clamp(min=1e-12)
         weighted = inputs * weights
@@ -42,23 +43,23 @@ class Regression:
         self.cross = self.cross + weighted.T @ ((targets - states) * weights)
         self.tokens += len(inputs)
 
-    def solve(self) -> torch.Tensor:
+    def solve(self, ridge: float) -> torch.Tensor:
         device = "cpu" if self.gram.device.type == "mps" else self.gram.device
         gram, cross = self.gram.to(device).double(), self.cross.to(device).double()
         if not (gram.isfinite().all() and cross.isfinite().all()):
             raise ValueError("the model's states are not finite; try a wider dtype")
         scale = gram.diagonal() + gram.diagonal().median() + 1e-30
-        gram.diagonal().add_(scale * (RIDGE / 2 * len(gram) / self.tokens + 1e-4))
+        gram.diagonal().add_(scale * (ridge * len(gram) / self.tokens + 1e-3))
         return torch.linalg.solve(gram, cross).float().to(self.gram.device)
 
 
 class Repairer:
     def __init__(self, spans: Spans, probe: list[int]) -> None:
         self.spans, self.depth = spans, len(spans.blocks)
-        self.projections: dict[int, Projection] = {}
+        self.projections: dict[int, list[Projection]] = {}
         state = spans.advance(probe, None, 0, 0)
         for block in range(self.depth):
-            if found := find_projection(spans, probe, state, block):
+            if found := find_projections(spans, probe, state, block):
                 self.projections[block] = found
             state = spans.advance(probe, state, block, block + 1)
 
@@ -66,16 +67,30 @@ class Repairer:
         for index, ids in enumerate(windows):
             states[index] = self.spans.advance(ids, states[index], start, stop)
 
-    def fit_block(
+    def fit_gap(
         self, block: int, windows: Windows, states: list[Any], targets: list[Any], edits: Edits
     ) -> None:
-        """Edits `block` so that it takes `states` closer to `targets`."""
-        regression, projection = Regression(), self.projections[block]
+        """Edits `block`'s MLP so that the block takes `states` closer to `targets`."""
+        regression, mlp = Regression(), self.projections[block][-1]
         for ids, state, target in zip(windows, states, targets, strict=True):
-            with projection.recording() as calls:
+            with mlp.recording() as seen:
                 output = self.spans.advance(ids, state, block, block + 1)
-            regression.add(calls[0], output, target)
-        projection.add(regression.solve(), edits)
+            regression.add(mlp.features(seen[0]), output, target)
+        mlp.add(regression.solve(GAP_RIDGE), edits)
+
+    def _fit_attention(
+        self, block: int, windows: Windows, pruned: list[Any], dense: list[Any], edits: Edits
+    ) -> None:
+        """Edits `block`'s attention, after taking `dense` through the block as it was."""
+        regression, attention = Regression(), self.projections[block][0]
+        for index, ids in enumerate(windows):
+            before = dense[index]
+            with attention.recording() as seen:
+                dense[index] = self.spans.advance(ids, before, block, block + 1)
+                target = before.to(seen[1]) + seen[1]
+                self.spans.advance(ids, pruned[index], block, block + 1, until=attention.module)
+            regression.add(attention.features(seen[0]), pruned[index].to(seen[1]) + seen[1], target)
+        attention.add(regression.solve(ATTENTION_RIDGE), edits)
 
     def repair(
         self,
@@ -92,24 +107,26 @@ class Repairer:
         """
         kept = [block for block in range(self.depth) if block not in removed]
         following = dict(itertools.pairwise([*kept, self.depth]))
-        chosen = [
-            block
-            for block in kept
-            if block in self.projections
-            and (block + 1 in removed or (block > min(removed) and not gaps_only))
-        ]
+        gaps = {block for block in kept if block + 1 in removed and block in self.projections}
+        later = {b for b in kept if b > min(removed) and len(self.projections.get(b, [])) > 1}
+        chosen = sorted(gaps if gaps_only else gaps | later)
         if not chosen:
             return []
-        start = min(chosen[0], min(removed))
+        layer = min(chosen[0], min(removed))  # the dense model's
         pruned: list[Any] = [None] * len(windows)
-        self._advance(windows, pruned, 0, start)
-        dense, dense_layer = list(pruned), start
-        for block in (block for block in kept if start <= block <= chosen[-1]):
-            if block in chosen:
-                self._advance(windows, dense, dense_layer, following[block])
-                dense_layer = following[block]
-                self.fit_block(block, windows, pruned, dense, edits)
-                progress("repair", chosen.index(block) + 1, len(chosen))
+        self._advance(windows, pruned, 0, layer)
+        dense = list(pruned)
+        for block in [block for block in kept if layer <= block <= chosen[-1]]:
+            if block in later and not gaps_only:
+                self._advance(windows, dense, layer, block)
+                self._fit_attention(block, windows, pruned, dense, edits)
+                layer = block + 1
+            if block in gaps:
+                self._advance(windows, dense, layer, following[block])
+                self.fit_gap(block, windows, pruned, dense, edits)
+                layer = following[block]
             if block < chosen[-1]:
                 self._advance(windows, pruned, block, block + 1)
+            if not gaps_only:
+                progress("repair", block + 1, chosen[-1] + 1)
         return chosen

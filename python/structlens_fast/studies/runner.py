@@ -1,4 +1,4 @@
-"""Runs a study's batches, and stores each sample as it finishes."""
+"""Runs a study's batches, shared between ranks, and stores each sample as it finishes."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from structlens_fast.feedback import Progress
+from structlens_fast.studies import ranks
 from structlens_fast.studies.files import PathLike
 from structlens_fast.studies.store import Record, Store
 
@@ -13,7 +14,12 @@ from structlens_fast.studies.store import Record, Store
 def open_store(
     out: PathLike | None, kind: str, settings: dict[str, Any], count: int
 ) -> Store | None:
-    return None if out is None else Store.resume(out, kind, settings, count)
+    if any(other != settings for other in ranks.gather(settings)):
+        raise ValueError(
+            "the ranks differ in their model, data or settings; to let each work alone, set "
+            "STRUCTLENS_FAST_SHARE=0"
+        )
+    return ranks.in_turn(lambda: None if out is None else Store.resume(out, kind, settings, count))
 
 
 def run_batches(
@@ -24,18 +30,22 @@ def run_batches(
     out: PathLike | None,
     progress: Progress,
 ) -> list[Record]:
-    """One record per sample, in order. Batches that `out` already holds are not run again."""
-    count = sum(map(len, batches))
-    store = open_store(out, kind, settings, count)
+    """One record per sample, in order, on every rank. What `out` holds is not run again."""
+    count, (rank, size) = sum(map(len, batches)), ranks.world()
+    store, mine = open_store(out, kind, settings, count), batches[rank::size]
     records: dict[int, Record] = {}
-    progress(kind, 0, count)
-    for batch in batches:
+    for batch in mine:
+        progress(kind, len(records), sum(map(len, mine)))
         if store and all(map(store.has, batch)):
-            records.update({index: store.read(index) for index in batch})
-        else:
-            for index, record in zip(batch, compute(batch), strict=True):
-                records[index] = record
-                if store:
-                    store.write(index, record)
-        progress(kind, len(records), count)
+            records |= {index: store.read(index) for index in batch}
+            continue
+        for index, record in zip(batch, compute(batch), strict=True):
+            records[index] = record
+            if store:
+                store.write(index, record)
+    progress(kind, len(records), len(records))
+    records = {index: record for part in ranks.gather(records) for index, record in part.items()}
+    for index, record in records.items():
+        if store and rank == 0 and not store.has(index):  # the machines share no disk
+            store.write(index, record)
     return [records[index] for index in range(count)]

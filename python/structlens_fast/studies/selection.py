@@ -75,7 +75,7 @@ def loss_without_each(
         with Edits() as edits:
             if repairer and block - 1 in repairer.projections:
                 first = len(held_out)
-                repairer.fit_block(block - 1, fit, before[first:], after[first:], edits)
+                repairer.fit_gap(block - 1, fit, before[first:], after[first:], edits)
             losses.append(mean_loss(spans, held_out, [block], block - 1, before))
         before, here = here, after
         progress("each block alone", block + 1, depth)
@@ -85,10 +85,10 @@ def loss_without_each(
 def candidates(
     spans: Spans, rankings: dict[str, Floats], count: int
 ) -> dict[tuple[int, ...], list[str]]:
-    """Each ranking's choice, as it stands and spread out, if the model can lose those blocks."""
+    """Each ranking's choice, and the loss's spread out too, if the model can lose those blocks."""
     proposed: dict[tuple[int, ...], list[str]] = {}
     for name, scores in rankings.items():
-        for apart in (False, True) if not np.isnan(scores).any() else ():
+        for apart in [False, True][: 0 if np.isnan(scores).any() else 1 + (name == "loss")]:
             blocks = tuple(lowest(scores, count, spans.must_run, apart))
             if name not in proposed.setdefault(blocks, []):
                 proposed[blocks].append(f"{name}, spread" if apart else name)

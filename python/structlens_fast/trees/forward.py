@@ -57,6 +57,7 @@ def forward_trees(
     ----------
     states : array, shape [..., n, d]
         float16, bfloat16, float32 or float64. Other real types are read as float64.
+        A tensor on an accelerator is processed there.
     lengths : int array, optional
         Tokens in each item, broadcast over the leading axes. The rest is padding, and not read.
     return_distances : bool
@@ -82,14 +83,36 @@ def forward_trees(
     counts = as_lengths(lengths, batch, n)
     flat = states.reshape(math.prod(batch), n, d)
     try:
-        heads, distances = _core.forward_trees(
-            kernel_states(flat), counts, return_distances, thread_count(threads)
-        )
+        build = _on_device if on_accelerator(flat) else _on_cpu
+        heads, distances = build(flat, counts, return_distances, thread_count(threads))
     except FloatingPointError as error:
         layer, token = error.args
         raise non_finite(position(layer, batch) if batch else None, token) from None
     heads = heads.reshape(*batch, n)
     return (heads, distances.reshape(*batch, n)) if return_distances else heads
+
+
+def on_accelerator(states: Any) -> bool:
+    floats = is_tensor(states) and states.is_floating_point() and states.element_size() > 1
+    return floats and states.device.type != "cpu"
+
+
+def _on_cpu(states: Any, counts: Any, with_distances: bool, threads: int) -> tuple[Heads, Floats]:
+    return _core.forward_trees(kernel_states(states), counts, with_distances, threads)
+
+
+def _on_device(states: Any, counts: Any, _: bool, threads: int) -> tuple[Heads, Floats]:
+    from structlens_fast.trees.on_device import device_tree
+
+    heads, distances = np.full(states.shape[:2], -1, np.int32), np.zeros(states.shape[:2])
+    for layer in np.flatnonzero(counts).tolist():
+        rows = states[layer, : counts[layer]]
+        try:
+            found = device_tree(rows) or _on_cpu(rows[None], counts[layer:], True, threads)
+        except FloatingPointError as error:
+            raise FloatingPointError(layer, error.args[1]) from None
+        heads[layer, : len(rows)], distances[layer, : len(rows)] = found
+    return heads, distances
 
 
 def non_finite(layer: int | str | None, token: int) -> ValueError:

@@ -1,0 +1,111 @@
+"""Feeds the kernels and `load` random, mostly broken input: python -m tests.fuzz [SECONDS [SEED]].
+
+Each call must return a sound answer or raise one of the documented errors.
+"""
+
+import shutil
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+import structlens_fast as sl
+from tests.references import arborescence, trees
+
+STORED = sorted(path.parent for path in Path(__file__).parent.glob("data/stored/*/*/manifest.json"))
+ODD = [0.0, -0.0, 1e-45, 5e-324, 3e38, -3e38, 1.7e308, -1.7e308, -np.inf, -np.inf, np.inf, np.nan]
+
+
+def floats(rng, shape):
+    x = rng.normal(size=shape).round(rng.integers(3)) * 10.0 ** rng.choice([0, 0, 30, -40, 300])
+    odd = rng.choice(ODD[: rng.integers(1, 13)], shape)
+    x = np.where(rng.random(shape) < rng.choice([0, 0.01, 0.5]), odd, x)
+    x = x.astype(rng.choice(["f2", "f4", "f4", "f8"]), order=rng.choice(["C", "F"]))
+    return np.flip(x, rng.integers(x.ndim)) if rng.random() < 0.3 else x
+
+
+def heads(rng, n):
+    tree = trees.random_tree(rng, n, rng.random() < 0.5)
+    if rng.random() < 0.2:
+        tree[rng.integers(n)] = rng.choice([-2, -1, 0, n - 1, n, 2**31, 2**40])
+    return tree
+
+
+def forward(rng):
+    x = floats(rng, (rng.integers(0, 200), rng.integers(0, 80)))
+    found = sl.forward_trees(x, threads=rng.integers(1, 4))
+    if x.dtype != np.float64:  # whose squares the plain reference does not rescale
+        assert (found == trees.forward_tree(x)[0]).all()
+
+
+def spanning_tree(rng):
+    n = rng.choice([rng.integers(0, 6), rng.integers(6, 80)])
+    scores, flag = floats(rng, (n, n)), bool(rng.integers(2))
+    mode = (
+        {"forest": flag} if rng.random() < 0.5 else {"root": rng.integers(3), "single_child": flag}
+    )
+    found, _ = sl.max_arborescence(scores, **mode)
+    assert arborescence.is_forest(found)
+    assert arborescence.allowed(found, **mode)
+    assert all(np.isfinite(scores[h, j]) for j, h in enumerate(found) if j != mode.get("root"))
+
+
+def edit(rng):
+    a, b = (heads(rng, rng.integers(1, rng.choice([10, 900]))) for _ in range(2))
+    x, y = (rng.integers(rng.integers(1, 30), size=len(tree)) for tree in (a, b))
+    exact = sl.tree_edit_distance(a, b, labels_a=x, labels_b=y)
+    assert exact == sl.tree_edit_distance(b, a, labels_a=y, labels_b=x)
+    assert exact <= sl.tree_edit_distance(a, b, labels_a=x, labels_b=y, method="top-down")
+    assert sl.edge_edit_distance(a, b) == sum(map(len, sl.edge_diff(a, b)))
+
+
+def mine(rng):
+    n, size, support = rng.integers(1, 25), rng.integers(0, 7), rng.integers(0, 4)
+    layers = [heads(rng, n) for _ in range(rng.integers(1, 8))]
+    found = sl.frequent_subtrees(
+        layers, size, support, 50, order=rng.choice(["support", "absence"])
+    )
+    assert len(found) == min(50, sl.count_frequent_subtrees(layers, size, support))
+
+
+def load(rng):
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(shutil.copytree(rng.choice(STORED), Path(scratch, "r")))
+        file = rng.choice([folder / "manifest.json", *folder.glob("samples/*")])
+        data = bytearray(file.read_bytes())
+        at = rng.integers(len(data))
+        data[at : at + rng.choice([0, 1, 4, 10**6])] = rng.choice(
+            [b"-", b"9", b"x", b'"', b"\xff", b""]
+        )
+        file.write_bytes(data)
+        result = sl.load(folder)
+        try:
+            repr(result), getattr(result, "influence", None), getattr(result, "sets", None)
+        except ValueError as error:
+            raise AssertionError("load accepted what cannot be used") from error
+
+
+def run(seconds=180, seed=0):
+    outcomes, end = Counter(), time.monotonic() + seconds
+    targets, isas = [forward, spanning_tree, edit, mine, load], sl.build_info()["available_isas"]
+    while time.monotonic() < end:
+        target, rng = targets[seed % len(targets)], np.random.default_rng(seed)
+        sl._core.use_isa(rng.choice(isas))
+        try:
+            with np.errstate(all="ignore"):
+                target(rng)
+            outcomes[target.__name__, "answered"] += 1
+        except ValueError:
+            outcomes[target.__name__, "refused"] += 1
+        except Exception:
+            print(f"{target.__name__} failed at seed {seed}")
+            raise
+        seed += 1
+    print(dict(outcomes))
+
+
+if __name__ == "__main__":
+    run(*map(int, sys.argv[1:]))

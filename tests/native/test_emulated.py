@@ -1,0 +1,82 @@
+"""The kernels on CPUs that this machine is not: x86 before AVX, and AArch64."""
+
+import os
+import platform
+import shutil
+import subprocess
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.references import arborescence, trees
+from tests.trees.test_edit import EXPECTED, TREES
+from tests.trees.test_forward import HARD
+
+ROOT = Path(__file__).parents[2]
+
+
+@cache
+def driver(architecture):
+    build = ROOT / "build" / f"driver-{architecture}"
+    options = [
+        "-DSTRUCTLENS_FAST_DRIVER=ON",
+        "-DCMAKE_BUILD_TYPE=Release",
+        "-DCMAKE_SYSTEM_NAME=Linux",
+    ]
+    options += [
+        f"-DCMAKE_CXX_COMPILER={architecture}-linux-gnu-g++",
+        "-DCMAKE_EXE_LINKER_FLAGS=-static",
+    ]
+    subprocess.run(["cmake", "-S", ROOT, "-B", build, *options], check=True)
+    subprocess.run(["cmake", "--build", build, "-j", "2"], check=True)
+    return build / "driver"
+
+
+def jobs(rng):
+    """Each job's line, and a check of its answer."""
+
+    def line(name, size, n, m, values):
+        return f"{name} {size} {n} {m} {' '.join(map(repr, np.ravel(values).tolist()))}"
+
+    for dtype in ("f4", "f8"):
+        for make in HARD.values():
+            x = make(rng)[:330].astype(dtype)
+            expected = trees.forward_tree(x)[0].tolist()
+            yield line("forward", x.itemsize, *x.shape, x), expected.__eq__
+        for n in (2, 3, 7, 33, 70):
+            s = rng.normal(size=(n, n)).astype(dtype)
+            best = pytest.approx(arborescence.chu_liu_edmonds(s))
+
+            def optimal(heads, s=s, best=best):
+                return arborescence.is_forest(heads) and arborescence.total(s, heads, 0) == best
+
+            yield line("by-head", s.itemsize, n, n, s), optimal
+            yield line("by-dependent", s.itemsize, n, n, s.T), optimal
+    for pair in EXPECTED["gpt2_1024.npy"]["pairs"]:
+        heads = np.load(TREES / "gpt2_1024.npy")[pair["layers"]]
+        yield line("edit", 4, 1024, 1024, heads), [pair["zhang_shasha"]].__eq__
+
+
+@pytest.mark.parametrize(
+    ("architecture", "cpu", "isa"),
+    [
+        ("x86_64", "core2duo", "baseline"),
+        ("aarch64", "cortex-a53", "neon"),
+        ("aarch64", "max", "neon-dotprod"),
+    ],
+)
+def test_an_emulated_cpu_equals_the_references(rng, architecture, cpu, isa):
+    tools = ["cmake", f"qemu-{architecture}", f"{architecture}-linux-gnu-g++"]
+    required = os.environ.get("CI") and platform.machine() == "x86_64"
+    if not required and not all(map(shutil.which, tools)):
+        pytest.skip(f"needs {', '.join(tools)}")
+    lines, checks = zip(*jobs(rng), strict=True)
+    command = [tools[1], "-cpu", cpu, driver(architecture)]
+    environment = {**os.environ, "STRUCTLENS_FAST_ISA": ""}
+    output = subprocess.check_output(command, input="\n".join(lines), text=True, env=environment)
+    chosen, *answers = output.splitlines()
+    assert chosen == isa
+    for job, check, answer in zip(lines, checks, answers, strict=True):
+        assert check([int(number) for number in answer.split()]), job[:40]
