@@ -117,7 +117,7 @@ def to_items(record: Any, subject: str, seed: int) -> list[Any]:
         raise ValueError(f"a record must be an object or a string, not {record!r:.40}")
     fields = flatten(record)
     if "questions" in fields:  # RACE: one article, and parallel lists
-        lists = [fields.get(name) for name in ("questions", "options", "answers")]
+        lists: Any = [fields.get(name) for name in ("questions", "options", "answers")]
         if not all(isinstance(part, list) and len(part) == len(lists[0]) for part in lists):
             raise ValueError("questions, options and answers must be lists of one length")
         singles = (

@@ -31,7 +31,7 @@ def _instruction(question: Question) -> str:
     if is_chinese(question.context + question.text):
         about = f"关于({subject})的" if subject else ""
         return f"以下是{about}单项选择题，请直接给出正确答案的选项。\n"
-    *others, last = question.labels
+    *others, last = list(question.labels)
     letters = f"{', '.join(others)}{',' * (len(others) > 1)} or {last}"
     about = f" about {subject}" if subject else ""
     return (

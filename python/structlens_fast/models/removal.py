@@ -161,7 +161,7 @@ class Removal:
     def _rescale_queries(self, edits: Edits) -> None:
         """GPT-2 can divide attention by the block's index + 1. The queries make up for a move."""
         for new, old in enumerate(self.kept):
-            fused = self.blocks[old].attn.c_attn
+            fused = self.blocks[old].get_submodule("attn.c_attn")
             for name in ("weight", "bias"):
                 values = getattr(fused, name).clone()
                 values[..., : values.shape[-1] // 3] *= (new + 1) / (old + 1)

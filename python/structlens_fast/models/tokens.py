@@ -144,9 +144,9 @@ def label_ids(tokenizer: Any, ending: str, labels: Sequence[str]) -> list[int]:
     """Each label's token after a prompt with this `ending`, which decides how it is spelled."""
     before, found = token_ids(tokenizer, ending, special=False), []
     for label in labels:
-        *start, last = token_ids(tokenizer, ending + label, special=False) or [None]
-        if start != before or last in (None, tokenizer.unk_token_id):
+        *start, last = token_ids(tokenizer, ending + label, special=False) or [-1]
+        if start != before or last in (-1, tokenizer.unk_token_id):
             place = f" after {ending!r}" if ending else ""
             raise ValueError(f"the label {label!r} is not one token{place} for this tokenizer")
         found.append(last)
-    return found  # type: ignore[return-value]
+    return found

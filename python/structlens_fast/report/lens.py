@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from matplotlib import font_manager
 from matplotlib.figure import Figure
@@ -19,7 +19,7 @@ _CJK_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Microsoft 
 def lens_figure(view: LensView) -> Figure:
     layers, tokens = view.probabilities.shape
     fonts = [font for font in _CJK_FONTS if font in font_manager.get_font_names()]
-    style = {"parse_math": False, "fontsize": 8, "family": ["DejaVu Sans", *fonts]}
+    style: dict[str, Any] = {"parse_math": False, "fontsize": 8, "family": ["DejaVu Sans", *fonts]}
     figure = Figure(
         figsize=(max(6.5, 2 + 1.05 * tokens), 1.8 + 0.24 * layers), layout="constrained"
     )

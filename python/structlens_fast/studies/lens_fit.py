@@ -42,8 +42,8 @@ def closed_form(
             total[1] = total[1] + inputs.T @ ((targets - centres[-1]) * weights)
         progress("closed-form fit", done, len(windows))
     return [
-        _solve(*total, centres[layer], centres[-1]) | {"spread": squares.sqrt()}
-        for layer, total in enumerate(sums)
+        _solve(gram, cross, centres[layer], centres[-1]) | {"spread": squares.sqrt()}
+        for layer, (gram, cross) in enumerate(sums)
     ]
 
 
@@ -100,7 +100,7 @@ class Translator(torch.nn.Module):
     @torch.no_grad()
     def folded(self) -> tuple[torch.Tensor, torch.Tensor]:
         """The same map as one weight and one bias."""
-        start, weight, bias = self.start, self.weight, self.bias
+        start, weight, bias = self.start, self.weight.data, self.bias.data
         if self.whiten:
             weight = start["spread"][:, None] * weight @ start["whitening"].T
             bias = start["spread"] * bias * self._bias_gain() - weight @ start["mean"]

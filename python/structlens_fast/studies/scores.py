@@ -89,7 +89,7 @@ class Confidence(Records):
 
     def correlations(self) -> dict[str, tuple[float | None, ...]]:
         """Table 4: by metric, Pearson's r and p and Spearman's, over all (sample, block) pairs."""
-        table = {}
+        table: dict[str, tuple[float | None, ...]] = {}
         for metric in self.settings["metrics"]:
             pair = np.stack([record[metric] for record in self.records]), self.degradation
             table[metric] = (*correlation(*pair), *correlation(*pair, "spearmanr"))

@@ -16,5 +16,5 @@ def setup_logging(
 ) -> None:
     """Sends the root logger to the console, and appends it to `log_file` if given."""
     files = [] if log_file is None else [logging.FileHandler(log_file, encoding="utf-8")]
-    handlers = [logging.StreamHandler(), *files]
+    handlers: list[logging.Handler] = [logging.StreamHandler(), *files]
     logging.basicConfig(level=log_level.upper(), format=log_format, handlers=handlers, force=True)
