@@ -54,7 +54,7 @@ def test_fixed_options_logiqa_and_summaries(read):
     (anli,) = read("q.jsonl", '{"premise": "p", "hypothesis": "h", "label": 2}')
     assert anli.options[anli.answer] == "False"
     assert "\np\n" in single_letter_prompt(anli, context=False)
-    logiqa = read("Test.txt", "\nb\nc\nq\nA.w\nC.y\nB.x\nD z\n" * 2)
+    logiqa = read("Test.txt", "My title\n" + "\nb\nc\nq\nA.w\nC.y\nB.x\nD z\n" * 2)
     assert logiqa == [Question("q", tuple("wxyz"), 1, "c")] * 2
     records = '{"context": "ab\\nc", "answers": ["s"]}\n'
     records += '{"context": [["a", "b"], ["c"]], "discussion": "s"}'
@@ -109,6 +109,15 @@ GOOD = json.dumps(QUESTIONS["plain"]) + "\n\n"
 def test_bad_records_are_located(read, name, content, message):
     with pytest.raises(ValueError, match=message):
         read(name, content)
+
+
+def test_an_unnamed_index_column_may_stand_anywhere(read):
+    first = read("q.csv", ",Question,A,B,Answer\n0,q,x,y,B\n")
+    assert (
+        read("q.csv", "Answer,B,A,Question,\nB,y,x,q,0\n")
+        == first
+        == [Question("q", ("x", "y"), 1)]
+    )
 
 
 def test_a_folder_of_texts(tmp_path):

@@ -16,6 +16,8 @@ from structlens_fast.data.layouts import field_name, is_known
 
 MAX_FILE_BYTES = 2**30
 SUFFIXES = (".txt", ".raw", ".md", ".json", ".jsonl", ".ndjson", ".csv", ".tsv")
+# A record's first lines: the answer, a context, a question and options. A title may stand above.
+_LOGIQA = re.compile(r"^[a-dA-D][ \t]*\n(\s*\S.*\n){2}(\s*[A-Da-d].*\n){3}", re.MULTILINE)
 
 Records = Iterator[tuple[int, Any]]
 
@@ -41,8 +43,8 @@ def read_records(path: Path) -> Records:
     # RACE and VCSum keep JSON in .txt files, and LogiQA has a format of its own.
     if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*\{\s*"', text):
         return _json(text)
-    if re.match(r"\s*[a-d][ \t]*\n(\s*\S.*\n){2}(\s*[A-D].*\n){3}", text[:20_000], re.IGNORECASE):
-        return _logiqa(text)
+    if (first := _LOGIQA.search(text, 0, 20_000)) and text[: first.start()].strip().count("\n") < 2:
+        return _logiqa("\n" * text.count("\n", 0, first.start()) + text[first.start() :])
     return iter([(1, text)])
 
 
