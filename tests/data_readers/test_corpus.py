@@ -123,7 +123,10 @@ def test_an_unnamed_index_column_may_stand_anywhere(read):
 def test_a_folder_of_texts(tmp_path):
     for name, text in [("b.txt", "\ufefftwo\r\n"), ("a.csv", "id,Text\n1,one"), (".x.txt", "no")]:
         (tmp_path / name).write_bytes(text.encode())
-    assert sl.read_corpus(tmp_path).items == ["one", "two\n"]
+    for split in ("dev", "test"):
+        (tmp_path / split).mkdir()
+        (tmp_path / split / "c.txt").write_text(split)
+    assert sl.read_corpus(tmp_path).items == ["one", "two\n", "dev", "test"]
 
 
 def test_the_papers_prompt_takes_shots_from_the_dev_split(tmp_path):

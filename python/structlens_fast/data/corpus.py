@@ -111,8 +111,10 @@ def _local(name: str, seed: int) -> tuple[list[Any], list[Any]]:
         raise FileNotFoundError(
             f"{name} does not exist (for a hub data set, write {HUB_PREFIX}NAME)"
         )
-    if path.is_dir() and _child(path, "dev"):
-        path = _child(path, "test") or path
+    if path.is_dir() and _child(path, "dev") and (test := _child(path, "test")):
+        items, examples = _local(str(test), seed)
+        if examples:  # questions with their shots; a folder of texts is read whole
+            return items, examples
     files = _files_under(path) if path.is_dir() else [path]
     items = [item for file in files for item in _read_file(file, seed)]
     folder = path.absolute() if path.is_dir() else path.absolute().parent

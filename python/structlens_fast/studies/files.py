@@ -29,13 +29,16 @@ def staged_file(path: Path) -> Iterator[Path]:
 
 
 def is_free(path: Path) -> bool:
-    return not path.exists() or (path.is_dir() and not any(path.iterdir()))
+    """Absent, or a folder with nothing but what a killed write left behind."""
+    return not path.exists() or (
+        path.is_dir() and all(p.suffix == ".partial" for p in path.iterdir())
+    )
 
 
 def check_target(folder: PathLike, marker: str, overwrite: bool) -> None:
     """Refuses a folder in use. Even `overwrite` replaces only one that holds the file `marker`."""
     path = Path(folder)
-    nearest = next(parent for parent in path.absolute().parents if parent.exists())
+    nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise PermissionError(f"cannot write {path}: {nearest} is not a writable folder")
     if is_free(path):
@@ -51,13 +54,15 @@ def staged_folder(folder: PathLike, marker: str, overwrite: bool) -> Iterator[Pa
     """Yields an empty folder that becomes `folder` if the block succeeds."""
     check_target(folder, marker, overwrite)
     path = Path(folder).resolve()
-    staging, old = _beside(path), _beside(path)
+    # An empty folder may be a mount point or someone's working directory, so it is filled in place.
+    in_place = path.exists() and is_free(path)
+    staging, old = _beside(path / "new" if in_place else path), _beside(path)
     staging.mkdir(parents=True)
     try:
         yield staging
         check_target(folder, marker, overwrite)
-        if path == Path.cwd() and is_free(path):  # replacing it would strand the caller's shell
-            for item in list(staging.iterdir()):
+        if in_place:
+            for item in sorted(staging.iterdir(), key=lambda item: item.name == marker):
                 item.rename(path / item.name)
             return
         if path.exists():
