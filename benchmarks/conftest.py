@@ -21,7 +21,7 @@ RESULTS = {}
 
 
 def pytest_addoption(parser):
-    parser.addoption("--text", help="A long text for the model to read, instead of these docs.")
+    parser.addoption("--text", help="A long text for the model to read, instead of this project.")
 
 
 @pytest.fixture(scope="session")
@@ -32,7 +32,11 @@ def loaded():
 @pytest.fixture(scope="session")
 def ids(request, loaded):
     root, chosen = Path(__file__).parents[1], request.config.getoption("--text")
-    files = [Path(chosen)] if chosen else sorted(root.glob("docs/*.md"))
+    files = (
+        [Path(chosen)]
+        if chosen
+        else [*sorted(root.glob("docs/*.md")), *sorted(root.glob("cpp/*/*.h"))]
+    )
     text = "\n".join(file.read_text(encoding="utf-8-sig") for file in files)
     found = token_ids(loaded.tokenizer, (text if chosen else sample_text() + text)[:100_000])
     assert len(found) >= 16_384, "the text is too short"

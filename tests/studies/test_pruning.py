@@ -7,10 +7,11 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import structlens_fast as sl
 from structlens_fast.data.texts import sample_text
-from structlens_fast.feedback import Notice
+from structlens_fast.feedback import Notice, no_progress
 from structlens_fast.models.anatomy import blocks_of
 from structlens_fast.models.capture import run_stack
 from structlens_fast.models.edits import Edits
+from structlens_fast.models.scoring import sampled_continuations
 from structlens_fast.models.spans import Spans
 from structlens_fast.studies.repair import Repairer
 from tests import tiny
@@ -60,11 +61,37 @@ def test_repair_brings_unseen_states_closer_or_is_known_to_be_impossible(rng, fa
     assert tiny.hook_count(model) == 0
 
 
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+@torch.no_grad()
+def test_own_text_follows_the_models_distribution(rng, family):
+    model, starts, before = tiny.model(family), rng.integers(1, 30, (34, 2)), torch.get_rng_state()
+    rows = torch.tensor(sampled_continuations(model, starts.tolist(), 6, 7, no_progress))
+    assert torch.equal(torch.get_rng_state(), before)
+    assert rows[:, :2].tolist() == starts.tolist()
+    shares = model(rows, use_cache=False).logits[:, 1:-1].softmax(-1)
+    upper, share = (x.gather(-1, rows[:, 2:, None])[..., 0] for x in (shares.cumsum(-1), shares))
+    draws = torch.tensor(np.random.default_rng(7).random((34, 6), np.float32))
+    assert ((upper - share - 1e-3 < draws) & (draws < upper + 1e-3)).all()
+
+
+@pytest.mark.filterwarnings("ignore:the repair did not")
+def test_own_text_is_seeded_and_optional():
+    def record(**options):
+        options |= {"count": 2, "metric": "cos-base", **SMALL}
+        return sl.prune(tiny.model(), sample_text(), **options).record
+
+    default, without = record(), record(own_text=False)
+    assert default == record()
+    assert default["calibration"]["tokens"] > default["own_text_tokens"] > 0
+    assert without["own_text_tokens"] == 0
+    assert default["held_out_loss"]["with_repair"] != without["held_out_loss"]["with_repair"]
+
+
 @pytest.mark.filterwarnings("ignore:the repair did not")
 def test_auto_takes_the_best_candidate_within_its_budget():
     model, tokens = tiny.model(), []
     for block in blocks_of(model):
-        block.mlp.register_forward_hook(lambda _, args, __: tokens.append(args[0].shape[1]))
+        block.mlp.register_forward_hook(lambda _, x, __: tokens.append(x[0].shape[:2].numel()))
     record = sl.prune(
         model, sample_text(), count=2, tokenizer=tiny.tokenizer(), max_tokens=32
     ).record

@@ -1,4 +1,4 @@
-"""Likelihoods and greedy decoding, with the model's cache."""
+"""Likelihoods, greedy decoding and sampling, with the model's cache."""
 
 from __future__ import annotations
 
@@ -8,11 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
+from structlens_fast.feedback import Progress
 from structlens_fast.models.tokens import padded
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params")
+_SAMPLING_BATCH = 32
 
 
 @dataclass(frozen=True)
@@ -23,20 +26,27 @@ class Step:
     cache: Any
 
 
-def step(
-    model: Any, ids: Sequence[int], last: int, cache: Any = None, *, keep: bool = False
-) -> Step:
-    """Reads `ids` after `cache`, which it extends. `keep` starts a cache if there is none."""
+def _read(
+    model: Any, rows: Sequence[Sequence[int]], last: int, cache: Any, keep: bool
+) -> tuple[torch.Tensor, Any]:
     accepted = inspect.signature(model.forward).parameters
     name = next((name for name in _CACHE_NAMES if name in accepted), "past_key_values")
     output = model(
-        input_ids=padded(model, [ids])["input_ids"],
+        input_ids=padded(model, rows)["input_ids"],
         use_cache=keep or cache is not None,
         **({} if cache is None else {name: cache}),
         **({"logits_to_keep": last} if "logits_to_keep" in accepted else {}),
     )
     kept = next((value for key, value in output.items() if key in _CACHE_NAMES), None)
-    return Step(output.logits[0, -last:], kept)
+    return output.logits[:, -last:], kept
+
+
+def step(
+    model: Any, ids: Sequence[int], last: int, cache: Any = None, *, keep: bool = False
+) -> Step:
+    """Reads `ids` after `cache`, which it extends. `keep` starts a cache if there is none."""
+    logits, kept = _read(model, [ids], last, cache, keep)
+    return Step(logits[0], kept)
 
 
 def losses(logits: torch.Tensor, targets: Sequence[int]) -> torch.Tensor:
@@ -86,3 +96,24 @@ def greedy(model: Any, start: Step, limit: int) -> tuple[list[int], list[float]]
         if len(tokens) == limit or tokens[-1] in ends:
             return tokens, probabilities
         start = step(model, tokens[-1:], 1, start.cache)
+
+
+def sampled_continuations(
+    model: Any, starts: Sequence[list[int]], length: int, seed: int, progress: Progress
+) -> list[list[int]]:
+    """Each of the equally long `starts`, followed by `length` tokens drawn at temperature 1."""
+    rows = [list(start) for start in starts]
+    draws = torch.from_numpy(np.random.default_rng(seed).random((len(rows), length), np.float32))
+    firsts = range(0, len(rows), _SAMPLING_BATCH)
+    for done, first in enumerate(firsts):
+        batch = slice(first, first + _SAMPLING_BATCH)
+        unread, cache = rows[batch], None
+        for at in range(length):
+            logits, cache = _read(model, unread, 1, cache, keep=True)
+            shares = logits[:, -1].float().softmax(-1).cumsum(-1)
+            drawn = draws[batch, at, None].to(shares) * shares[:, -1:]
+            unread = (shares < drawn).sum(-1, keepdim=True).tolist()
+            for row, token in zip(rows[batch], unread, strict=True):
+                row += token
+            progress("the model's own text", done * length + at + 1, len(firsts) * length)
+    return rows

@@ -141,7 +141,9 @@ def compare(
             windows = pruning.calibration_windows(
                 loaded, texts, size, calibration_tokens, protocol.seed
             )
-            pruners[size] = pruning.Pruner(loaded, windows, threads, progress, metrics=METRICS)
+            pruners[size] = pruning.Pruner(
+                loaded, windows, threads, progress, protocol.seed, METRICS
+            )
         depth = len(pruners[sizes[0]].spans.blocks)
         counts = {ratio: pruning.blocks_to_remove(depth, ratio, None) for ratio in ratios}
         calibrated = digest([pruners[size].windows for size in sorted(pruners)])

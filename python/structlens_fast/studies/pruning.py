@@ -17,6 +17,7 @@ from structlens_fast.models.anatomy import refuse_encoder_decoder
 from structlens_fast.models.edits import Edits
 from structlens_fast.models.loading import Loaded, evaluating, open_model, save_checkpoint
 from structlens_fast.models.removal import Removal
+from structlens_fast.models.scoring import sampled_continuations
 from structlens_fast.models.spans import Spans
 from structlens_fast.models.tokens import token_limit
 from structlens_fast.models.windows import sampled_windows
@@ -28,6 +29,7 @@ from structlens_fast.trees.inputs import Floats, as_count, check_choice
 RECORD = "pruning.json"
 RECORD_VERSION = 1
 PAPER_SAMPLES, DEFAULT_SAMPLES = 10, 64
+OWN_TEXT_SHARE, OWN_TEXT_LONGEST = 0.4, 256  # of a window, and in tokens
 
 
 @dataclass(frozen=True)
@@ -96,10 +98,12 @@ class Pruner:
         windows: Windows,
         threads: int | None,
         progress: Progress,
+        seed: int,
         metrics: tuple[str, ...] = (),
+        own_text: bool = True,
     ) -> None:
         """`metrics` are measured together, in one pass, when the first of them is needed."""
-        self.metrics = metrics
+        self.seed, self.metrics, self.own_text = seed, metrics, own_text
         refuse_encoder_decoder(loaded.model, "pruning")
         self.model, self.windows, self.threads, self.progress = (
             loaded.model,
@@ -137,6 +141,14 @@ class Pruner:
                 "not end in a plain, unquantised linear map. Pruning without repair"
             )
         return repairer if repairer.projections else None
+
+    def _sample_own_text(self) -> Windows:
+        """A repair fitted on the calibration text alone favours that kind of text."""
+        length = int(OWN_TEXT_SHARE * sum(map(len, self.fit)) / len(self.fit))
+        starts = [window[:2] for window in self.fit]
+        return sampled_continuations(
+            self.model, starts, min(length, OWN_TEXT_LONGEST), self.seed, self.progress
+        )
 
     def _search(self, count: int, repairer: Repairer | None) -> tuple[list[int], dict[str, Any]]:
         rankings = dict(self._influence(METRICS, self.windows[:PAPER_SAMPLES]))
@@ -186,8 +198,10 @@ class Pruner:
             dense, plain = (
                 selection.mean_loss(self.spans, self.held_out, s) for s in ([], removed)
             )
+            own = self._once("own text", self._sample_own_text) if self.own_text else []
+            record["own_text_tokens"] = sum(map(len, own))
             with Edits() as trial:
-                edited = repairer.repair(removed, self.fit, trial, progress=self.progress)
+                edited = repairer.repair(removed, [*self.fit, *own], trial, progress=self.progress)
                 loss = selection.mean_loss(self.spans, self.held_out, removed)
                 if loss < plain:
                     repaired = edited
@@ -216,6 +230,7 @@ def prune(
     tokenizer: Any = None,
     metric: str = "auto",
     repair: bool = True,
+    own_text: bool = True,
     samples: int | None = None,
     max_tokens: int = 512,
     seed: int = 42,
@@ -238,6 +253,9 @@ def prune(
         candidates from all of them and chooses by the loss on held-out calibration text.
     repair : bool
         Fold closed-form corrections into the surviving blocks' output projections.
+    own_text : bool
+        Fit the repair on text that the dense model writes too, so that it suits other kinds of
+        text than the calibration's.
     samples, max_tokens : int
         How many windows to draw from the calibration text, and their length. By default 64, or
         the paper's 10 for a single metric without repair.
@@ -254,7 +272,7 @@ def prune(
         samples = default_samples(metric, repair)
     windows = calibration_windows(loaded, texts, samples, max_tokens, seed)
     with evaluating(loaded.model, threads), Edits() as edits:
-        pruner = Pruner(loaded, windows, threads, progress)
+        pruner = Pruner(loaded, windows, threads, progress, seed, own_text=own_text)
         depth = len(pruner.spans.blocks)
         record = {
             "format_version": RECORD_VERSION,
