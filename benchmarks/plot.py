@@ -37,6 +37,7 @@ def main(results, picture):
         time.set(title=title, ylabel="ms")
         time.legend(fontsize="small")
         memory.set(xlabel="tokens", ylabel="peak extra memory, MB")
+    memory.set_xticks([], minor=True)
     memory.set_xticks([128, 512, 1400, 4096], ["128", "512", "1,400", "4,096"])
     figure.savefig(picture, dpi=80)
 
