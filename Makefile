@@ -40,6 +40,7 @@ format: $(VENV)/.tools
 
 bench: $(VENV)/.installed
 	$(BIN)/pip install -q -r benchmarks/requirements.txt
+	$(BIN)/pip install -q --no-deps supar==1.1.4 allennlp==2.10.1
 	$(BIN)/pytest benchmarks -q $(ARGS)
 
 $(VENV)/.tools: requirements-dev.txt

@@ -1,15 +1,18 @@
 """Every contender gets one thread, its own orientation, and the same graph."""
 
-import importlib
+import importlib.util
+import runpy
 import sys
 from functools import cache
+from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 
 import structlens_fast as sl
-from structlens_fast.compat import structlens
+from structlens_fast.compat import allennlp, structlens, supar
 from tests.references.arborescence import nested_cycles
 
 
@@ -74,6 +77,39 @@ def test_fixed_root(measure, real_states, who, kind):
     fresh = np.copy if who == "stanza" else np.asarray  # stanza writes to its input
     found = measure(f"fixed root, 1024 nodes, {kind}", who, lambda: solve(fresh(scores)))
     heads = found[0] if who == "ufal" else found
+    assert total(scores, heads, 1) == pytest.approx(sl.max_arborescence(scores.T, root=0)[1])
+
+
+def single_file(package, path, unused_imports):
+    """One module of a package that no longer imports as a whole beside current torch."""
+    found = importlib.util.find_spec(package) or pytest.skip(f"{package} is not installed")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in unused_imports:
+            patch.setitem(sys.modules, name, Mock())
+        return runpy.run_path(str(Path(found.origin).parent / path))
+
+
+@pytest.mark.parametrize("who", ["ours", "supar"])
+def test_supar(measure, real_states, who):
+    scores = scores_of("real distances", 256, real_states)
+    solve = supar.chuliu_edmonds
+    if who == "supar":
+        module = single_file("supar", "structs/fn.py", ["supar.utils.common", "supar.utils.fn"])
+        solve = module["chuliu_edmonds"]
+        solve.__globals__["MIN"] = -1e32
+    heads = measure("supar, 256 nodes, real distances", who, lambda: solve(torch.tensor(scores)))
+    assert total(scores, heads, 1) == pytest.approx(sl.max_arborescence(scores.T, root=0)[1])
+
+
+@pytest.mark.parametrize("who", ["ours", "allennlp"])
+def test_allennlp(measure, real_states, who):
+    scores = scores_of("real distances", 256, real_states).astype(np.float64)
+    solve = allennlp.decode_mst
+    if who == "allennlp":
+        module = single_file("allennlp", "nn/chu_liu_edmonds.py", ["allennlp.common.checks"])
+        solve = module["decode_mst"]
+    case = "AllenNLP, 256 nodes, real distances"
+    heads = measure(case, who, lambda: solve(scores.T.copy(), 256, has_labels=False))[0]
     assert total(scores, heads, 1) == pytest.approx(sl.max_arborescence(scores.T, root=0)[1])
 
 
