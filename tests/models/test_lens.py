@@ -112,3 +112,9 @@ def test_the_commands(cli, model_folder, tmp_path):
     layer = json.loads(cli(*show, "--labels", final)[0])["answer_layer"]
     assert {row[-1].strip(" ([") for row in view["predictions"][layer:]} == {final}
     assert {path.name for path in tmp_path.glob("*.png")} == {"lens.png", "lens-2.png"}
+
+
+def test_training_that_does_harm_says_so(tmp_path):
+    with pytest.warns(UserWarning, match="worse than their closed-form start"):
+        scores = train(tmp_path, steps=2, learning_rate=1.0)
+    assert sum(scores["tuned lens"]) > sum(scores["closed form"])

@@ -16,6 +16,10 @@ if TYPE_CHECKING:
 _CJK_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Microsoft YaHei", "SimHei")
 
 
+def _label(token: str) -> str:
+    return printable(token if token.strip() else token.replace(" ", "␣"))[:14]
+
+
 def lens_figure(view: LensView) -> Figure:
     layers, tokens = view.probabilities.shape
     fonts = [font for font in _CJK_FONTS if font in font_manager.get_font_names()]
@@ -32,15 +36,13 @@ def lens_figure(view: LensView) -> Figure:
     for layer, row in enumerate(view.predictions):
         for column, text in enumerate(row):
             ink = "white" if view.probabilities[layer, column] > 0.6 else "black"
-            axes.text(
-                column, layer, printable(text)[:14], ha="center", va="center", color=ink, **style
-            )
+            axes.text(column, layer, _label(text), ha="center", va="center", color=ink, **style)
     for border in view.borders:
         axes.axhline(border - 0.5, color=BORDER, linewidth=2)
     notes = ["Red lines: Edge-Edit island borders."] if view.borders else []
     if view.answer_layer is not None:
         notes.append(f"A label from layer {view.answer_layer} on.")
-    axes.set_xticks(range(tokens), [printable(token)[:14] for token in view.tokens], **style)
+    axes.set_xticks(range(tokens), [_label(token) for token in view.tokens], **style)
     axes.set(yticks=range(layers), xlabel="input token", ylabel="layer")
     axes.set_title(" ".join(notes), fontsize=9)
     return figure

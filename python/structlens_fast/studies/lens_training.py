@@ -227,6 +227,12 @@ def train_lens(
     if not all(map(math.isfinite, scores["tuned lens"])):
         (folder / CHECKPOINT).unlink(missing_ok=True)
         raise ValueError("training diverged; lower the learning rate")
+    pairs = zip(scores["closed form"], scores["tuned lens"], strict=True)
+    if steps and (worse := sum(after > before for before, after in pairs)):
+        notice(
+            f"training left {worse} of {len(scores['tuned lens'])} layers worse than their "
+            "closed-form start; take more steps or more tokens per step, or lower the learning rate"
+        )
     with staged_folder(folder, CHECKPOINT if steps else RECORD, overwrite=True) as staging:
         lens.write(staging, loaded.name)
         (staging / RECORD).write_text(
