@@ -6,7 +6,7 @@ import numpy as np
 
 
 def forward_tree(states):
-    x = np.asarray(states, dtype=np.float64)
+    x = np.ascontiguousarray(states, dtype=np.float64)  # NumPy sums strided rows in another order
     heads, distances = [0], [0.0]
     for j in range(1, len(x)):
         squared = ((x[:j] - x[j]) ** 2).sum(axis=1)

@@ -141,3 +141,14 @@ def test_the_environment_forces_an_instruction_set(name, shown):
     env = {**os.environ, "STRUCTLENS_FAST_ISA": name}
     run = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
     assert shown in run.stdout + run.stderr
+
+
+def test_memory_layout_does_not_decide_near_ties():
+    """Rows that permute one another are equally far from zero, but for the order of the sum."""
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        row = rng.normal(size=40)
+        x = np.array([*(rng.permutation(row) for _ in range(30)), np.zeros(40)])
+        expected = forward_tree(x)[0]
+        assert (forward_tree(np.asfortranarray(x))[0] == expected).all()
+        assert (sl.forward_trees(np.asfortranarray(x)) == expected).all()
