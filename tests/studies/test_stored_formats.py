@@ -1,6 +1,7 @@
 """Folders written by earlier releases. Add to tests/data/stored, and never regenerate it."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -41,3 +42,19 @@ def test_version_1_lenses_open():
 def test_the_pruning_record_keeps_its_version_1_fields():
     record = sl.prune(tiny.model(), tiny.TEXTS, count=1, tokenizer=tiny.tokenizer()).record
     assert record.keys() >= json.loads((V1 / "pruning.json").read_text()).keys()
+
+
+@pytest.mark.parametrize(
+    ("kind", "key"),
+    [
+        ("analysis", "pairs"),
+        ("confidence", "model"),
+        ("dynamics", "lens"),
+        ("evaluation", "data"),
+    ],
+)
+def test_a_manifest_that_lost_a_setting_is_refused(tmp_path, kind, key):
+    manifest = shutil.copytree(V1 / kind, tmp_path / kind) / "manifest.json"
+    manifest.write_text(manifest.read_text().replace(f'"{key}"', '"x"'))
+    with pytest.raises(ValueError, match=f"lacks the setting '{key}'"):
+        sl.load(manifest.parent)

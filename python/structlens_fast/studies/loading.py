@@ -29,6 +29,9 @@ def load(folder: PathLike) -> Any:
     store = Store.open(folder)
     if store.kind not in _KINDS:
         raise ValueError(f"{folder} holds results of an unknown kind, {store.kind!r}")
+    for key in _KINDS[store.kind].required_settings:
+        if key not in store.settings:
+            raise ValueError(f"{folder} is damaged: its manifest lacks the setting {key!r}")
     records = store.read_all()
     try:
         result = _KINDS[store.kind].from_records(records, store.settings)

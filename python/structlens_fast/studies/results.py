@@ -76,6 +76,7 @@ class Analysis(ShownInNotebooks):
 
     samples: list[Sample]
     settings: dict[str, Any]
+    required_settings: ClassVar[tuple[str, ...]] = ("model", "metrics", "pairs")
 
     @property
     def metrics(self) -> tuple[str, ...]:
@@ -110,8 +111,6 @@ class Analysis(ShownInNotebooks):
     def check(self) -> None:
         """Raises ValueError unless the parts fit together, as they may not in an edited folder."""
         layers = len(self.samples[0].heads)
-        if not {"model", "pairs"} <= self.settings.keys():
-            raise ValueError("its settings are incomplete")
         for index, sample in enumerate(self.samples):
             as_trees(sample.heads)
             shapes = {matrix.shape for matrix in sample.similarity.values()}
@@ -126,6 +125,7 @@ class Records(ShownInNotebooks):
     records: list[Record]
     settings: dict[str, Any]
     kind: ClassVar[str]
+    required_settings: ClassVar[tuple[str, ...]]
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
         """Writes a folder that `load` reads. `overwrite` replaces only earlier results."""

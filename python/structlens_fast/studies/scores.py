@@ -33,6 +33,7 @@ class Evaluation(Records):
     """Several models on several data sets. `records` holds each pair's per-item arrays."""
 
     kind = "evaluation"
+    required_settings = ("model", "data", "seed")
 
     @property
     def scores(self) -> list[Score]:
@@ -76,6 +77,7 @@ class Confidence(Records):
     """Each sample's loss of confidence with each block skipped, and the blocks' influences."""
 
     kind = "confidence"
+    required_settings = ("model", "metrics")
 
     @property
     def degradation(self) -> Floats:

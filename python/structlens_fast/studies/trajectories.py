@@ -117,6 +117,7 @@ class Dynamics(Records):
     """Per-question trajectories, and their statistics by question set."""
 
     kind = "dynamics"
+    required_settings = ("model", "lens", "sets", "seed")
 
     @cached_property
     def traces(self) -> list[Trace]:
