@@ -4,14 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from structlens_fast import _core
+from structlens_fast._types import JsonObject
 
 __version__ = "0.1.0"
 
+PROGRAM = "structlens-fast"
+#: How a stored file names its writer.
+WRITTEN_BY = f"{PROGRAM} {__version__}"
 
-def build_info() -> dict[str, Any]:
+
+def is_written_by_us(record: JsonObject) -> bool:
+    """Whether any release of this package wrote `record`."""
+    return str(record.get("written_by")).startswith(PROGRAM)
+
+
+def build_info() -> JsonObject:
     """The version, the compiler, the instruction set in use, and those that this CPU can run."""
     return {
         "version": __version__,
@@ -33,5 +42,5 @@ def needs_extra(extra: str) -> Iterator[None]:
     except MissingExtra:
         raise
     except ModuleNotFoundError as error:
-        message = f"{error.name} is not installed; run: pip install 'structlens-fast[{extra}]'"
+        message = f"{error.name} is not installed; run: pip install '{PROGRAM}[{extra}]'"
         raise MissingExtra(message, name=error.name) from None

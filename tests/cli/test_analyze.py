@@ -68,3 +68,9 @@ def test_questions_and_a_second_report(cli, model_folder, tmp_path):
     tables = json.loads(cli("report", "r", "--k", 2, "--size", 3, "--json")[0])
     assert {row["island"] for row in tables["islands"]} == {0, 1}
     assert len(tables["consistency"]) == 15
+
+
+@pytest.mark.parametrize("text", ["rivers" * 100, "a/" * 300, "nul \0 inside"])
+def test_a_text_that_cannot_be_a_file_name(cli, model_folder, text):
+    cli("analyze", model_folder, "--text", text, "--metric", "cos-base", "--out", "r")
+    assert "".join(sl.load("r").samples[0].tokens) == text

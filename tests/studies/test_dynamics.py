@@ -8,7 +8,7 @@ from structlens_fast.data.corpus import Corpus
 from structlens_fast.data.items import Question
 from structlens_fast.feedback import Notice
 from structlens_fast.models.tokens import label_ids
-from structlens_fast.studies.store import pack_json
+from structlens_fast.storage.results_folder import pack_json
 from structlens_fast.studies.trajectories import Dynamics
 from tests import tiny
 

@@ -9,7 +9,7 @@ from structlens_fast.cli import options as shared
 from structlens_fast.cli import output
 from structlens_fast.data.corpus import read_corpus
 from structlens_fast.report.tables import Table
-from structlens_fast.studies.files import staged_file
+from structlens_fast.storage.files import staged_file
 
 
 def train(

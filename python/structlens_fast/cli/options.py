@@ -1,5 +1,6 @@
 """Arguments and options that several commands share."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -70,16 +71,24 @@ def loading(device: str | None, dtype: str | None, trust_remote_code: bool) -> d
     return {"device": device, "dtype": dtype, "trust_remote_code": trust_remote_code}
 
 
+def _names_data(argument: str) -> bool:
+    """False for an option, and for a model given last: a hub id, or a folder with a config."""
+    # Unlike Path.exists, os.path.exists is false for a text that cannot be a file's name.
+    if argument.startswith("-") or os.path.exists(os.path.join(argument, "config.json")):
+        return False
+    return (
+        argument.startswith(HUB_PREFIX)
+        or argument.lower().endswith(SUFFIXES)
+        or os.path.exists(argument)
+    )
+
+
 def spread_data(arguments: Sequence[str]) -> list[str]:
     """Lets `--data` take several paths in a row, as a shell's wildcard gives them."""
     spread: list[str] = []
     for argument in arguments:
-        follows = len(spread) > 1 and spread[-2] == "--data" and not argument.startswith("-")
-        # A model given last is a hub id, or a folder with a config.
-        path = Path(argument)
-        is_data = argument.startswith(HUB_PREFIX) or bool(
-            path.suffix.lower() in SUFFIXES or path.exists()
-        )
-        spread += ["--data"] * (follows and is_data and not (path / "config.json").exists())
+        follows_data = len(spread) >= 2 and spread[-2] == "--data"
+        if follows_data and _names_data(argument):
+            spread.append("--data")
         spread.append(argument)
     return spread

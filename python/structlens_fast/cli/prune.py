@@ -8,7 +8,8 @@ from typer import Option
 from structlens_fast.cli import options as shared
 from structlens_fast.cli import output
 from structlens_fast.data.corpus import read_corpus
-from structlens_fast.studies.files import check_target
+from structlens_fast.storage.files import check_target
+from structlens_fast.storage.pruned_folder import PRUNED_FOLDER
 
 
 def prune(
@@ -34,7 +35,7 @@ def prune(
     from structlens_fast.report.scores import pruning_tables
     from structlens_fast.studies import pruning
 
-    check_target(out, pruning.RECORD, overwrite)
+    check_target(out, PRUNED_FOLDER, overwrite)
     with output.progress_bars() as progress:
         pruned = pruning.prune(
             model,

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 from structlens_fast.report.exports import table_csv
 from structlens_fast.report.tables import Table, shown
-from structlens_fast.studies.files import PathLike, staged_file
+from structlens_fast.storage.files import PathLike, staged_file
 
 _PAGES = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True)
 _PAGES.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}

@@ -16,11 +16,11 @@ from structlens_fast.models.anatomy import blocks_of, refuse_encoder_decoder
 from structlens_fast.models.capture import stream_layers
 from structlens_fast.models.loading import evaluating, open_model
 from structlens_fast.models.tokens import digest, encode, plan_batches
+from structlens_fast.storage.files import PathLike
+from structlens_fast.storage.results_folder import Record
 from structlens_fast.studies.budget import Budget
-from structlens_fast.studies.files import PathLike
 from structlens_fast.studies.results import Analysis, Sample
 from structlens_fast.studies.runner import run_batches
-from structlens_fast.studies.store import Record
 from structlens_fast.trees.inputs import check_choice, thread_count
 from structlens_fast.trees.layer_tree import DIRECTIONS, EdgeScores, layer_tree
 

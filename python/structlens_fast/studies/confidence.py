@@ -17,11 +17,11 @@ from structlens_fast.models.loading import evaluating, open_model
 from structlens_fast.models.scoring import greedy, step
 from structlens_fast.models.spans import Spans
 from structlens_fast.models.tokens import digest, encode_ends
+from structlens_fast.storage.files import PathLike
+from structlens_fast.storage.results_folder import Record
 from structlens_fast.studies.analysis import Method
-from structlens_fast.studies.files import PathLike
 from structlens_fast.studies.runner import run_batches
 from structlens_fast.studies.scores import Confidence
-from structlens_fast.studies.store import Record
 from structlens_fast.trees.inputs import as_count
 
 

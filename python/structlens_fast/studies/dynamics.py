@@ -26,10 +26,10 @@ from structlens_fast.models.tokens import (
     token_ids,
     token_limit,
 )
-from structlens_fast.studies.files import PathLike
+from structlens_fast.storage.files import PathLike
+from structlens_fast.storage.results_folder import Record, pack_json
 from structlens_fast.studies.lens_view import borders_of, edge_islands
 from structlens_fast.studies.runner import run_batches
-from structlens_fast.studies.store import Record, pack_json
 from structlens_fast.studies.trajectories import Dynamics
 from structlens_fast.trees.inputs import as_count
 

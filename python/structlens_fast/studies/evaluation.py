@@ -16,11 +16,11 @@ from structlens_fast.models.anatomy import refuse_encoder_decoder
 from structlens_fast.models.edits import Edits
 from structlens_fast.models.loading import Loaded, evaluating, open_model
 from structlens_fast.models.tokens import digest
+from structlens_fast.storage.files import PathLike
+from structlens_fast.storage.results_folder import Record, pack_json
 from structlens_fast.studies import pruning, ranks
-from structlens_fast.studies.files import PathLike
 from structlens_fast.studies.runner import open_store
 from structlens_fast.studies.scores import Evaluation
-from structlens_fast.studies.store import Record, pack_json
 from structlens_fast.studies.tasks import Protocol, score_corpus
 from structlens_fast.trees.inputs import check_choice
 

@@ -21,11 +21,11 @@ from structlens_fast.models.lens import Lens
 from structlens_fast.models.loading import evaluating, open_model
 from structlens_fast.models.tokens import digest, token_limit
 from structlens_fast.models.windows import all_windows
-from structlens_fast.studies.files import PathLike, check_target, staged_file, staged_folder
+from structlens_fast.storage.files import PathLike, staged_file, staged_folder
+from structlens_fast.storage.lens_folder import CHECKPOINT, LENS_FOLDER, RECORD, check_lens_target
 from structlens_fast.studies.lens_fit import Translator, closed_form
 from structlens_fast.trees.inputs import as_count
 
-RECORD, CHECKPOINT = "training.json", "checkpoint.pt"
 FORMAT_VERSION = 1
 SECONDS_BETWEEN_CHECKPOINTS = 60
 LOGIT_ROWS = 256  # tokens whose logits exist at once
@@ -195,8 +195,7 @@ def train_lens(
         For "logit lens", "closed form" and "tuned lens", each layer's held-out KL divergence.
     """
     recipe, folder = Recipe(**recipe_options), Path(out)
-    if not (folder / CHECKPOINT).exists():
-        check_target(folder, RECORD, overwrite)
+    check_lens_target(folder, overwrite)
     texts = read_texts(data, recipe.seed)
     loaded = open_model(
         model, tokenizer, device=device, dtype=dtype, trust_remote_code=trust_remote_code
@@ -233,9 +232,10 @@ def train_lens(
             f"training left {worse} of {len(scores['tuned lens'])} layers worse than their "
             "closed-form start; take more steps or more tokens per step, or lower the learning rate"
         )
-    with staged_folder(folder, CHECKPOINT if steps else RECORD, overwrite=True) as staging:
+    with staged_folder(folder, LENS_FOLDER) as staging:
         lens.write(staging, loaded.name)
         (staging / RECORD).write_text(
             json.dumps({**settings, "held_out_kl": scores}, indent=2) + "\n"
         )
+    (folder / CHECKPOINT).unlink(missing_ok=True)
     return scores

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,12 +20,12 @@ from structlens_fast.models.scoring import sampled_continuations
 from structlens_fast.models.spans import Spans
 from structlens_fast.models.tokens import token_limit
 from structlens_fast.models.windows import sampled_windows
+from structlens_fast.storage.files import PathLike, check_target, staged_folder
+from structlens_fast.storage.pruned_folder import PRUNED_FOLDER, write_record
 from structlens_fast.studies import selection
-from structlens_fast.studies.files import PathLike, staged_folder
 from structlens_fast.studies.repair import Repairer, Windows
 from structlens_fast.trees.inputs import Floats, as_count, check_choice
 
-RECORD = "pruning.json"
 RECORD_VERSION = 1
 PAPER_SAMPLES, DEFAULT_SAMPLES = 10, 64
 OWN_TEXT_SHARE, OWN_TEXT_LONGEST = 0.4, 256  # of a window, and in tokens
@@ -61,9 +60,10 @@ class Pruned:
 
         `overwrite` replaces only a folder that an earlier `save` wrote.
         """
-        with staged_folder(folder, RECORD, overwrite) as staging:
+        check_target(folder, PRUNED_FOLDER, overwrite)
+        with staged_folder(folder, PRUNED_FOLDER) as staging:
             save_checkpoint(self.loaded, staging)
-            (staging / RECORD).write_text(json.dumps(self.record, indent=2) + "\n")
+            write_record(staging, self.record)
 
 
 def _check_amount(ratio: float | None, count: int | None) -> None:

@@ -10,8 +10,14 @@ import numpy as np
 
 from structlens_fast.about import needs_extra
 from structlens_fast.layers.similarity import as_metrics, influence_of
-from structlens_fast.studies.files import PathLike
-from structlens_fast.studies.store import Record, pack_json, save_records, unpack_json
+from structlens_fast.storage.files import PathLike
+from structlens_fast.storage.results_folder import (
+    Manifest,
+    Record,
+    pack_json,
+    save_records,
+    unpack_json,
+)
 from structlens_fast.trees.inputs import Floats, Heads, as_trees
 
 
@@ -95,7 +101,8 @@ class Analysis(ShownInNotebooks):
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
         """Writes a folder that `load` reads. `overwrite` replaces only earlier results."""
         records = [sample.to_record() for sample in self.samples]
-        save_records(folder, "analysis", self.settings, records, overwrite=overwrite)
+        manifest = Manifest("analysis", self.settings, len(records))
+        save_records(folder, manifest, records, overwrite=overwrite)
 
     def __repr__(self) -> str:
         return (
@@ -129,7 +136,8 @@ class Records(ShownInNotebooks):
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
         """Writes a folder that `load` reads. `overwrite` replaces only earlier results."""
-        save_records(folder, self.kind, self.settings, self.records, overwrite=overwrite)
+        manifest = Manifest(self.kind, self.settings, len(self.records))
+        save_records(folder, manifest, self.records, overwrite=overwrite)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.settings['model']!r}, {len(self.records)} records)"

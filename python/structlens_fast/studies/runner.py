@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from structlens_fast.feedback import Progress
+from structlens_fast.storage.files import PathLike
+from structlens_fast.storage.results_folder import Manifest, Record, Store
 from structlens_fast.studies import ranks
-from structlens_fast.studies.files import PathLike
-from structlens_fast.studies.store import Record, Store
 
 
 def open_store(
@@ -19,7 +19,8 @@ def open_store(
             "the ranks differ in their model, data or settings; to let each work alone, set "
             "STRUCTLENS_FAST_SHARE=0"
         )
-    return ranks.in_turn(lambda: None if out is None else Store.resume(out, kind, settings, count))
+    manifest = Manifest(kind, settings, count)
+    return ranks.in_turn(lambda: None if out is None else Store.resume(out, manifest))
 
 
 def run_batches(

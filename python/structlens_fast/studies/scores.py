@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from structlens_fast.storage.results_folder import Record, unpack_json
 from structlens_fast.studies.results import Records, mean_of_defined
 from structlens_fast.studies.statistics import correlation, mcnemar, paired_bootstrap
-from structlens_fast.studies.store import Record, unpack_json
 from structlens_fast.trees.inputs import Floats
 
 

@@ -18,9 +18,9 @@ from structlens_fast.models.loading import Loaded
 from structlens_fast.models.scoring import PrefixReader, greedy, losses, step, total_loss
 from structlens_fast.models.tokens import digest, in_chat, token_ids, token_limit, token_texts
 from structlens_fast.models.windows import all_windows
-from structlens_fast.studies.files import PathLike
+from structlens_fast.storage.files import PathLike
+from structlens_fast.storage.results_folder import Record, pack_json
 from structlens_fast.studies.runner import run_batches
-from structlens_fast.studies.store import Record, pack_json
 from structlens_fast.trees.inputs import as_count
 
 TEXT_WINDOW = 512

@@ -8,9 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from structlens_fast.layers.depth import prediction_depth
+from structlens_fast.storage.results_folder import unpack_json
 from structlens_fast.studies.results import Records
 from structlens_fast.studies.statistics import RESAMPLES, correlation, scipy_stats
-from structlens_fast.studies.store import unpack_json
 from structlens_fast.trees.inputs import Floats
 
 

@@ -1,0 +1,1 @@
+"""Safe writes, and the folders that hold results, lenses and pruned models."""

@@ -1,0 +1,158 @@
+"""Writes that either happen whole or leave nothing behind, and that replace only our own files."""
+
+from __future__ import annotations
+
+import filecmp
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from structlens_fast._types import JsonObject, PathLike
+
+PARTIAL_SUFFIX = ".partial"
+
+
+@dataclass(frozen=True)
+class FolderFormat:
+    """How to tell the files that we wrote in a folder from those that its owner added.
+
+    Attributes
+    ----------
+    marker : str
+        The file that says that the folder is complete. It is written last and removed first.
+    own_files : callable
+        Lists our files in a folder; none if the folder is not of this format.
+    """
+
+    marker: str
+    own_files: Callable[[Path], list[Path]]
+
+
+def write_json(path: Path, content: JsonObject) -> None:
+    path.write_text(json.dumps(content, indent=2) + "\n")
+
+
+def read_marker(path: Path) -> JsonObject:
+    """The JSON object in a file, or an empty one if it is missing or holds something else."""
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return content if isinstance(content, dict) else {}
+
+
+def matching_files(folder: Path, patterns: Iterable[str]) -> list[Path]:
+    return [path for pattern in patterns for path in folder.glob(pattern) if path.is_file()]
+
+
+def _partial_beside(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+
+
+@contextmanager
+def staged_file(path: Path) -> Iterator[Path]:
+    """Yields a temporary path that becomes `path` if the block succeeds."""
+    staging = _partial_beside(path)
+    try:
+        yield staging
+        staging.replace(path)
+    finally:
+        staging.unlink(missing_ok=True)
+
+
+def is_free(path: Path) -> bool:
+    """Absent, or a folder with nothing but what a killed write left behind."""
+    if not path.exists():
+        return True
+    return path.is_dir() and all(item.suffix == PARTIAL_SUFFIX for item in path.iterdir())
+
+
+def check_target(folder: PathLike, format: FolderFormat, overwrite: bool) -> None:
+    """Refuses a folder in use. Even `overwrite` accepts only one that we wrote in this format."""
+    path = Path(folder)
+    nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise PermissionError(f"cannot write {path}: {nearest} is not a writable folder")
+    if is_free(path):
+        return
+    if not format.own_files(path):
+        raise FileExistsError(f"{path} already holds other files; choose a new folder")
+    if not overwrite:
+        raise FileExistsError(f"{path} already exists; choose a new folder, or ask to overwrite")
+
+
+def refuse_foreign(path: Path, own_files: Collection[Path]) -> None:
+    if os.path.lexists(path) and path not in own_files:
+        raise FileExistsError(
+            f"{path} is in the way, and structlens-fast did not write it; move it, or choose a "
+            "new folder"
+        )
+
+
+@contextmanager
+def staged_folder(folder: PathLike, format: FolderFormat) -> Iterator[Path]:
+    """Yields an empty folder. If the block succeeds, its files replace our files in `folder`."""
+    target = Path(folder).resolve()
+    # A folder that exists may be a mount point or someone's working directory, so it stays.
+    staging = _partial_beside(target / "new" if target.exists() else target)
+    staging.mkdir(parents=True)
+    try:
+        yield staging
+        if target.exists():
+            _exchange_files(staging, target, format)
+        else:
+            staging.rename(target)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def _exchange_files(staging: Path, target: Path, format: FolderFormat) -> None:
+    marker = target / format.marker
+    old_files = set(format.own_files(target))
+    arrivals = []
+    for source in staging.rglob("*"):
+        destination = target / source.relative_to(staging)
+        if source.is_dir():
+            continue
+        if destination not in old_files and _is_copy(destination, source):
+            continue
+        refuse_foreign(destination, old_files)
+        arrivals.append((source, destination))
+    arrivals.sort(key=lambda move: move[1] == marker)
+
+    retired = _partial_beside(target / "old")
+    departures = [(path, retired / path.relative_to(target)) for path in old_files]
+    departures.sort(key=lambda move: move[0] != marker)
+    _move_all([*departures, *arrivals])
+    shutil.rmtree(retired, ignore_errors=True)
+    _remove_emptied_folders(target, old_files)
+
+
+def _is_copy(path: Path, original: Path) -> bool:
+    return path.is_file() and filecmp.cmp(path, original, shallow=False)
+
+
+def _move_all(moves: list[tuple[Path, Path]]) -> None:
+    """Makes every move or none."""
+    done = []
+    try:
+        for source, destination in moves:
+            destination.parent.mkdir(parents=True, exist_ok=True)
+            source.rename(destination)
+            done.append((source, destination))
+    except BaseException:
+        for source, destination in reversed(done):
+            destination.rename(source)
+        raise
+
+
+def _remove_emptied_folders(root: Path, removed_files: Iterable[Path]) -> None:
+    folders = {folder for path in removed_files for folder in path.parents}
+    for folder in sorted(folders, reverse=True):  # children before their parents
+        if root in folder.parents and not folder.is_symlink() and not any(folder.iterdir()):
+            folder.rmdir()

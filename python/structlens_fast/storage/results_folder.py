@@ -1,0 +1,187 @@
+"""A results folder: manifest.json, and one .npz record for each finished sample. No pickle."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from structlens_fast._types import Array, JsonObject, PathLike
+from structlens_fast.about import WRITTEN_BY, is_written_by_us
+from structlens_fast.storage.files import (
+    FolderFormat,
+    check_target,
+    matching_files,
+    read_marker,
+    staged_file,
+    staged_folder,
+    write_json,
+)
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+#: A run that is made of several runs keeps each in a results folder under this one.
+PARTS = "parts"
+
+#: One sample's arrays, by name.
+Record: TypeAlias = dict[str, Array]
+
+_SAMPLE_NUMBER = "[0-9]" * 6
+# What each kind's report draws into the folder. It goes with the results that it was drawn from.
+_FIGURES = {
+    "analysis": ("overview", "contiguity"),
+    "confidence": ("confidence",),
+    "dynamics": ("trajectories", "depths", "kappa"),
+}
+_TABLES = {
+    "analysis": (
+        "influence",
+        "islands",
+        "consistency",
+        "sample_islands",
+        "subtrees",
+        "layers",
+        "similarity",
+    ),
+    "confidence": ("blocks", "correlations"),
+    "dynamics": ("sets", "borders", "questions"),
+    "evaluation": ("results", "summaries", "scores"),
+}
+
+
+def _own_files(folder: Path) -> list[Path]:
+    manifest = read_marker(folder / MANIFEST)
+    if not is_written_by_us(manifest):  # other programs write a manifest.json too
+        return []
+    kind = Store.open(folder).kind
+    patterns = [MANIFEST, f"samples/{_SAMPLE_NUMBER}.npz", "report.html"]
+    patterns += [f"trees/{_SAMPLE_NUMBER}.{suffix}" for suffix in ("json", "conllu")]
+    patterns += [f"tables/{name}.csv" for name in _TABLES.get(kind, ())]
+    for name in _FIGURES.get(kind, ()):
+        patterns += [f"{name}.png", f"{name}.pdf"]
+    files = matching_files(folder, patterns)
+    for part in folder.glob(f"{PARTS}/*"):
+        files += _own_files(part)
+    return files
+
+
+RESULTS_FOLDER = FolderFormat(MANIFEST, _own_files)
+
+
+def pack_json(value: object) -> Array:
+    """JSON as an array for a record. NumPy's own strings would lose trailing NULs."""
+    return np.frombuffer(json.dumps(value).encode(), dtype=np.uint8)
+
+
+def unpack_json(array: Array) -> Any:
+    return json.loads(array.tobytes())
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """What a run is: its kind, its settings and its number of samples."""
+
+    kind: str
+    settings: JsonObject
+    count: int
+
+    def entries(self) -> JsonObject:
+        """Everything that two runs must share to be the same, as it reads back from JSON."""
+        return json.loads(json.dumps({"kind": self.kind, "samples": self.count, **self.settings}))
+
+
+@dataclass(frozen=True)
+class Store:
+    """A results folder, which may be incomplete."""
+
+    path: Path
+    manifest: Manifest
+
+    @property
+    def kind(self) -> str:
+        return self.manifest.kind
+
+    @classmethod
+    def open(cls, folder: PathLike) -> Store:
+        path = Path(folder)
+        if not (path / MANIFEST).is_file():
+            raise FileNotFoundError(f"{path} is not a results folder: it has no {MANIFEST}")
+        try:
+            stored = json.loads((path / MANIFEST).read_bytes())
+            version = int(stored["format_version"])
+            if version <= FORMAT_VERSION:
+                settings = dict(stored["settings"])
+                return cls(path, Manifest(str(stored["kind"]), settings, int(stored["samples"])))
+        except (ValueError, KeyError, TypeError, OverflowError) as error:
+            raise ValueError(f"{path / MANIFEST} is damaged: {error!r}") from error
+        raise ValueError(f"{path} has format version {version}; upgrade structlens-fast to read it")
+
+    @classmethod
+    def resume(cls, folder: PathLike, manifest: Manifest) -> Store:
+        """Starts a run in a new folder, or continues the same run in an existing one."""
+        if not Path(folder, MANIFEST).is_file():
+            save_records(folder, manifest, [])
+        store = cls.open(folder)
+        stored = store.manifest.entries()
+        for key, value in manifest.entries().items():
+            if value != stored.get(key):
+                raise FileExistsError(
+                    f"{folder} holds a run with other settings ({key}: {stored.get(key)} there, "
+                    f"{value} now); choose a new folder"
+                )
+        return store
+
+    def _file(self, index: int) -> Path:
+        return self.path / "samples" / f"{index:06d}.npz"
+
+    def has(self, index: int) -> bool:
+        return self._file(index).exists()
+
+    def write(self, index: int, record: Record) -> None:
+        self._file(index).parent.mkdir(exist_ok=True)
+        with staged_file(self._file(index)) as staging, staging.open("wb") as file:
+            np.savez_compressed(file, **record)  # type: ignore[arg-type]
+
+    def read(self, index: int) -> Record:
+        try:
+            with self._file(index).open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+                return dict(arrays)
+        except Exception as error:  # zipfile, zlib and NumPy each raise several types
+            raise ValueError(
+                f"{self._file(index)} is damaged ({error}); delete it and repeat the run"
+            ) from error
+
+    def read_all(self) -> list[Record]:
+        count = self.manifest.count
+        if count < 1:
+            raise ValueError(f"{self.path / MANIFEST} is damaged: it lists no samples")
+        if not all(self.has(index) for index in range(count)):
+            done = len(list(self.path.glob("samples/*.npz")))
+            raise ValueError(
+                f"{self.path} is incomplete: it has {done} of {count} samples; "
+                "repeat the run with this folder to finish it"
+            )
+        return [self.read(index) for index in range(count)]
+
+
+def save_records(
+    folder: PathLike, manifest: Manifest, records: Sequence[Record], *, overwrite: bool = False
+) -> None:
+    """Writes a new results folder with its first `records`."""
+    check_target(folder, RESULTS_FOLDER, overwrite)
+    content = {
+        "format_version": FORMAT_VERSION,
+        "written_by": WRITTEN_BY,
+        "kind": manifest.kind,
+        "samples": manifest.count,
+        "settings": manifest.settings,
+    }
+    with staged_folder(folder, RESULTS_FOLDER) as staging:
+        write_json(staging / MANIFEST, content)
+        store = Store(staging, manifest)
+        for index, record in enumerate(records):
+            store.write(index, record)
