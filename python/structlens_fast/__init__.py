@@ -6,13 +6,16 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from structlens_fast.about import __version__, build_info, needs_extra
-from structlens_fast.data.corpus import read_corpus
+from structlens_fast.data.corpus import Corpus, read_corpus
 from structlens_fast.data.prompts import prompts_of
+from structlens_fast.feedback import Notice
 from structlens_fast.layers.depth import prediction_depth
 from structlens_fast.layers.islands import Islands, find_islands
 from structlens_fast.layers.similarity import METRICS, layer_influence, layer_similarity
 from structlens_fast.studies.loading import load
 from structlens_fast.studies.results import Analysis, Sample
+from structlens_fast.studies.scores import Confidence, Evaluation, Score
+from structlens_fast.studies.trajectories import Dynamics
 from structlens_fast.trees.arborescence import max_arborescence
 from structlens_fast.trees.edit import (
     edge_diff,
@@ -38,6 +41,8 @@ if TYPE_CHECKING:
 
 # These need the [models] extra, so they are imported on first use and left out of `import *`.
 _LAZY = {
+    "Pruned": "studies.pruning",
+    "Report": "report.document",
     "analyze": "studies.analysis",
     "Lens": "models.lens",
     "train_lens": "studies.lens_training",
@@ -53,8 +58,14 @@ _LAZY = {
 __all__ = [
     "METRICS",
     "Analysis",
+    "Confidence",
+    "Corpus",
+    "Dynamics",
+    "Evaluation",
     "Islands",
+    "Notice",
     "Sample",
+    "Score",
     "Subtree",
     "__version__",
     "build_info",
@@ -75,6 +86,10 @@ __all__ = [
     "tree_edit_distance",
     "tree_edit_matrix",
 ]
+
+
+def __dir__() -> list[str]:
+    return sorted([*globals(), *_LAZY])
 
 
 def __getattr__(name: str) -> Any:

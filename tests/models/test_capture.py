@@ -25,7 +25,9 @@ def test_a_padded_batch_gives_each_samples_own_states(family):
     together = capture(model, batch)
     assert together.shape == (2, tiny.DEPTH + 1, 20, 32)
     assert tiny.hook_count(model) == 0
-    torch.testing.assert_close(together[1, :, :11], capture(model, batch[1:])[0], atol=1e-4, rtol=0)
+    rounding = 1e-4 * max(1, together.std().item())  # which grows with the states' size
+    alone = capture(model, batch[1:])[0]
+    torch.testing.assert_close(together[1, :, :11], alone, atol=rounding, rtol=0)
     if family not in ("mamba", "gemma3n_text"):  # whose hidden_states mean something else
         hidden = model(torch.tensor(batch[:1]), output_hidden_states=True).hidden_states
         torch.testing.assert_close(together[0, :-1], torch.cat(hidden[:-1]), atol=1e-4, rtol=0)

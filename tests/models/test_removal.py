@@ -1,25 +1,12 @@
-import copy
-
 import pytest
 import torch
 
 import structlens_fast as sl
 from structlens_fast.models.anatomy import blocks_of
 from tests import tiny
+from tests.references.models import overwritten
 
 IDS = torch.arange(10, 10 + 3 * tiny.WINDOW)[None]
-
-
-def overwritten(model, dropped):
-    """The dense model, with the dropped blocks' outputs replaced by their inputs."""
-
-    def restore(block, args, output):
-        return (args[0], *output[1:]) if isinstance(output, tuple) else args[0]
-
-    model = copy.deepcopy(model)
-    for index in dropped:
-        blocks_of(model)[index].register_forward_hook(restore)
-    return model
 
 
 @torch.no_grad()

@@ -12,15 +12,11 @@ from structlens_fast.data.prompts import few_shot_prompts
 from structlens_fast.studies.statistics import correlation, mcnemar, paired_bootstrap
 from structlens_fast.studies.tasks import rouge_l
 from tests import tiny
-from tests.models.test_removal import overwritten
+from tests.built import TOKENIZER, ids_of
+from tests.references.models import overwritten
 
-TOKENIZER = tiny.tokenizer()
 ITEMS = [Question(f"Is it {i * i}?", ("yes", "no"), i % 3 % 2) for i in range(8)]
 QUESTIONS = Corpus("q", ITEMS[2:], ITEMS[:2])
-
-
-def ids_of(text):
-    return torch.tensor([TOKENIZER(text).input_ids])
 
 
 def test_statistics(rng):

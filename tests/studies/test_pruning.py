@@ -15,7 +15,8 @@ from structlens_fast.models.scoring import sampled_continuations
 from structlens_fast.models.spans import Spans
 from structlens_fast.studies.repair import Repairer
 from tests import tiny
-from tests.models.test_removal import IDS, behaviour, overwritten
+from tests.models.test_removal import IDS, behaviour
+from tests.references.models import overwritten
 
 SMALL = {"tokenizer": tiny.tokenizer(), "samples": 8, "max_tokens": 64}
 NOT_LINEAR = {
