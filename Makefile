@@ -16,6 +16,7 @@ check: $(VENV)/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	$(BIN)/lint-imports --no-logo --no-cache
 	$(BIN)/mypy
 
 # The kernels' tests under ASan and UBSan, in an environment with NumPy alone. Needs GCC on Linux.

@@ -13,8 +13,8 @@ import torch
 import structlens_fast as sl
 from structlens_fast.data.texts import sample_text
 from structlens_fast.models.capture import stream_layers
-from structlens_fast.models.loading import open_model
-from structlens_fast.models.tokens import token_ids
+from structlens_fast.models.loading import Loading, open_model
+from structlens_fast.models.text.encoder import Encoder
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RESULTS = {}
@@ -26,7 +26,7 @@ def pytest_addoption(parser):
 
 @pytest.fixture(scope="session")
 def loaded():
-    return open_model(MODEL, device="cpu")
+    return open_model(MODEL, loading=Loading("cpu"))
 
 
 @pytest.fixture(scope="session")
@@ -38,7 +38,7 @@ def ids(request, loaded):
         else [*sorted(root.glob("docs/*.md")), *sorted(root.glob("cpp/*/*.h"))]
     )
     text = "\n".join(file.read_text(encoding="utf-8-sig") for file in files)
-    found = token_ids(loaded.tokenizer, (text if chosen else sample_text() + text)[:100_000])
+    found = Encoder(loaded.tokenizer).ids((text if chosen else sample_text() + text)[:100_000])
     assert len(found) >= 16_384, "the text is too short"
     return found
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from structlens_fast.about import __version__, build_info, needs_extra
 from structlens_fast.data.corpus import Corpus, read_corpus
@@ -11,11 +11,13 @@ from structlens_fast.data.prompts import prompts_of
 from structlens_fast.feedback import Notice
 from structlens_fast.layers.depth import prediction_depth
 from structlens_fast.layers.islands import Islands, find_islands
-from structlens_fast.layers.similarity import METRICS, layer_influence, layer_similarity
-from structlens_fast.studies.loading import load
-from structlens_fast.studies.results import Analysis, Sample
-from structlens_fast.studies.scores import Confidence, Evaluation, Score
-from structlens_fast.studies.trajectories import Dynamics
+from structlens_fast.layers.metrics import METRICS
+from structlens_fast.layers.similarity import layer_influence, layer_similarity
+from structlens_fast.results.analysis import Analysis, Sample
+from structlens_fast.results.confidence import Confidence
+from structlens_fast.results.dynamics import Dynamics
+from structlens_fast.results.evaluation import Evaluation, Score
+from structlens_fast.results.loading import load
 from structlens_fast.trees.arborescence import max_arborescence
 from structlens_fast.trees.edit import (
     edge_diff,
@@ -32,27 +34,29 @@ if TYPE_CHECKING:
     from structlens_fast.models.removal import remove_blocks as remove_blocks
     from structlens_fast.models.removal import skip_blocks as skip_blocks
     from structlens_fast.report.build import build_report as build_report
+    from structlens_fast.report.document import Report as Report
     from structlens_fast.studies.analysis import analyze as analyze
     from structlens_fast.studies.confidence import confidence as confidence
     from structlens_fast.studies.dynamics import dynamics as dynamics
     from structlens_fast.studies.evaluation import evaluate as evaluate
-    from structlens_fast.studies.lens_training import train_lens as train_lens
-    from structlens_fast.studies.pruning import prune as prune
+    from structlens_fast.studies.lenses.training import train_lens as train_lens
+    from structlens_fast.studies.pruning.prune import Pruned as Pruned
+    from structlens_fast.studies.pruning.prune import prune as prune
 
 # These need the [models] extra, so they are imported on first use and left out of `import *`.
 _LAZY = {
-    "Pruned": "studies.pruning",
+    "Lens": "models.lens",
+    "Pruned": "studies.pruning.prune",
     "Report": "report.document",
     "analyze": "studies.analysis",
-    "Lens": "models.lens",
-    "train_lens": "studies.lens_training",
-    "dynamics": "studies.dynamics",
-    "prune": "studies.pruning",
-    "evaluate": "studies.evaluation",
+    "build_report": "report.build",
     "confidence": "studies.confidence",
+    "dynamics": "studies.dynamics",
+    "evaluate": "studies.evaluation",
+    "prune": "studies.pruning.prune",
     "remove_blocks": "models.removal",
     "skip_blocks": "models.removal",
-    "build_report": "report.build",
+    "train_lens": "studies.lenses.training",
 }
 
 __all__ = [
@@ -92,7 +96,7 @@ def __dir__() -> list[str]:
     return sorted([*globals(), *_LAZY])
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     with needs_extra("models"):

@@ -20,3 +20,8 @@ class Notice(UserWarning):
 
 def notice(message: str) -> None:
     warnings.warn(message, Notice, stacklevel=3)
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's error, short enough to quote in one of ours."""
+    return str(error).strip().partition("\n")[0]

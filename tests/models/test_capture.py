@@ -6,8 +6,8 @@ from transformers import AutoTokenizer
 import structlens_fast as sl
 from structlens_fast.data.texts import sample_text
 from structlens_fast.models.capture import stream_layers
-from structlens_fast.models.loading import open_model
-from structlens_fast.models.tokens import encode
+from structlens_fast.models.loading import Loading, open_model
+from structlens_fast.models.text.encoder import Encoder
 from tests import tiny
 from tests.references.trees import forward_tree
 
@@ -41,8 +41,8 @@ def test_the_last_layer_is_raw_unless_asked():
 
 
 def test_split_characters_stay_readable():
-    _, pieces = encode(tiny.model(), tiny.tokenizer(), ["a树b"], None, False)
-    assert pieces == [["a", "树", "", "", "b"]]
+    (encoded,) = Encoder(tiny.tokenizer()).texts(["a树b"])
+    assert encoded.pieces == ["a", "树", "", "", "b"]
 
 
 @pytest.mark.pretrained
@@ -52,7 +52,7 @@ def test_split_characters_stay_readable():
 )
 def test_heads_of_real_models_are_exact(name):
     ids = AutoTokenizer.from_pretrained(name)(sample_text())["input_ids"][:1024]
-    states = capture(open_model(name, device="cpu").model, [ids])[0]
+    states = capture(open_model(name, loading=Loading("cpu")).model, [ids])[0]
     expected = [forward_tree(layer.numpy())[0] for layer in states]
     assert states.shape[1] == 1024
     try:

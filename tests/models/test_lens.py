@@ -6,7 +6,7 @@ import torch
 import structlens_fast as sl
 from structlens_fast.data.texts import sample_text
 from structlens_fast.feedback import Notice
-from structlens_fast.studies import lens_training
+from structlens_fast.studies.lenses import refinement
 from tests import tiny
 from tests.models.test_removal import IDS
 
@@ -55,7 +55,7 @@ def test_an_interrupted_run_resumes_to_the_same_lens(trained, tmp_path, monkeypa
         if stage == "training" and done == 7:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(lens_training, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(refinement, "SECONDS_BETWEEN_CHECKPOINTS", 0)
     model, seen = tiny.model(), []
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path, model, progress=interrupt)

@@ -7,9 +7,9 @@ import structlens_fast as sl
 from structlens_fast.data.corpus import Corpus
 from structlens_fast.data.items import Question
 from structlens_fast.feedback import Notice
-from structlens_fast.models.tokens import label_ids
+from structlens_fast.models.text.encoder import Encoder
+from structlens_fast.results.dynamics import Dynamics
 from structlens_fast.storage.results_folder import pack_json
-from structlens_fast.studies.trajectories import Dynamics
 from tests import tiny
 
 ITEMS = [
@@ -109,7 +109,7 @@ def test_batched_equals_unbatched_and_ends_in_the_models_answer(family):
 
 def test_unusable_labels_and_sets():
     with pytest.raises(ValueError, match="'A' is not one token after 'Answer: '"):
-        label_ids(tiny.tokenizer(), "Answer: ", "AB")
+        Encoder(tiny.tokenizer()).labels("Answer: ", "AB")
     with pytest.raises(ValueError, match="no question in q has an answer"):
         sl.dynamics(tiny.model(), Corpus("q", [Question("?", ("a", "b"))]))
     with pytest.warns(Notice, match="no valid answers"):

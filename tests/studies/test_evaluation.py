@@ -9,8 +9,8 @@ import structlens_fast as sl
 from structlens_fast.data.corpus import Corpus
 from structlens_fast.data.items import Question, Summary
 from structlens_fast.data.prompts import few_shot_prompts
-from structlens_fast.studies.statistics import correlation, mcnemar, paired_bootstrap
-from structlens_fast.studies.tasks import rouge_l
+from structlens_fast.results.statistics import correlation, mcnemar, paired_bootstrap
+from structlens_fast.studies.scoring.summaries import rouge_l
 from tests import tiny
 from tests.built import TOKENIZER, ids_of
 from tests.references.models import overwritten

@@ -13,7 +13,7 @@ from structlens_fast.models.capture import run_stack
 from structlens_fast.models.edits import Edits
 from structlens_fast.models.scoring import sampled_continuations
 from structlens_fast.models.spans import Spans
-from structlens_fast.studies.repair import Repairer
+from structlens_fast.studies.pruning.repair import Repairer
 from tests import tiny
 from tests.models.test_removal import IDS, behaviour
 from tests.references.models import overwritten

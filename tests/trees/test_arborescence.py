@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import structlens_fast as sl
-from structlens_fast.trees.layer_tree import layer_tree
+from structlens_fast.trees.token_trees import undirected_tree
 from tests.references import arborescence as reference
 
 MODES = [{}, {"forest": True}, {"root": 0}, {"root": 1}, {"root": 0, "single_child": True}]
@@ -108,11 +108,11 @@ def test_bad_input(shape, options, message):
 
 
 def test_both_directions_give_the_shortest_tree_with_repeats_chained(isa, rng):
-    assert layer_tree(
-        np.array([[0.0], [9], [5], [9], [0], [9], [11]]), "both", None, 1
-    ).tolist() == ([0, 2, 0, 1, 0, 3, 5])
+    assert undirected_tree(np.array([[0.0], [9], [5], [9], [0], [9], [11]]), 1).tolist() == (
+        [0, 2, 0, 1, 0, 3, 5]
+    )
     x = rng.normal(size=(40, 5))[rng.integers(40, size=60)]
     scores = -np.linalg.norm(x[:, None] - x, axis=-1)
-    heads = layer_tree(x, "both", None, 2)
+    heads = undirected_tree(x, 2)
     assert reference.is_forest(heads)
     assert reference.total(scores, heads, 0) == pytest.approx(reference.chu_liu_edmonds(scores))

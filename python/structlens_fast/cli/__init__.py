@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from structlens_fast.about import MissingExtra, needs_extra
 from structlens_fast.feedback import Notice
 
+_USERS_MISTAKE = 2
+
 
 def _one_line(prefix: str, message: object) -> None:
     text = "".join(c if c.isprintable() else " " for c in str(message))
@@ -23,7 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         try:
             with needs_extra("models"):
                 from structlens_fast.cli.app import app
-                from structlens_fast.cli.options import spread_data
+                from structlens_fast.cli.inputs import spread_data
 
                 given = spread_data(sys.argv[1:] if arguments is None else arguments)
                 return app(given, prog_name="structlens-fast", standalone_mode=False) or 0
@@ -39,4 +41,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 )
             else:
                 raise
-    return 2
+    return _USERS_MISTAKE

@@ -1,65 +1,74 @@
 """structlens-fast analyze"""
 
+from dataclasses import dataclass
 from typing import Annotated
 
 from typer import Argument, Option
 
 from structlens_fast.about import build_info
-from structlens_fast.cli import options as shared
-from structlens_fast.cli import output
+from structlens_fast.cli import options, output
+from structlens_fast.cli.inputs import gather_prompts
 from structlens_fast.data.texts import sample_text
 
 
-def analyze(
-    model: shared.Model,
+@dataclass(frozen=True)
+class Inputs:
     files: Annotated[
-        list[str] | None,
-        Argument(help="Files, folders or hf:NAME[:CONFIG[:SPLIT]]. Default: a bundled text."),
-    ] = None,
-    text: Annotated[list[str] | None, Option(help="A text to analyse. May be repeated.")] = None,
-    out: shared.ResumableOut = None,
-    metric: shared.Metrics = None,
-    pairs: Annotated[str, Option(help="Layers to compare: all or adjacent.")] = "all",
-    direction: Annotated[str, Option(help="Which way edges run: forward or both.")] = "forward",
+        list[str] | None, Argument(help=f"{options.SOURCES} Default: a bundled text.")
+    ] = None
+    text: Annotated[list[str] | None, Option(help="A text to analyse. May be repeated.")] = None
+
+
+@dataclass(frozen=True)
+class Method:
+    metric: options.Metrics = None
+    pairs: Annotated[str, Option(help="Layers to compare: all or adjacent.")] = "all"
+    direction: Annotated[str, Option(help="Which way edges run: forward or both.")] = "forward"
     final_norm: Annotated[
         bool, Option("--final-norm", help="Take the last layer after the final norm.")
-    ] = False,
-    shots: shared.Shots = 5,
-    samples: shared.Samples = 100,
-    max_tokens: shared.MaxTokens = None,
-    chat: shared.Chat = False,
-    batch_size: shared.BatchSize = 8,
-    max_minutes: Annotated[float, Option(help="Refuse a sample estimated to take longer.")] = 20,
-    max_memory: Annotated[float, Option(help="Refuse one estimated to need more GB.")] = 16,
-    device: shared.Device = None,
-    dtype: shared.Dtype = None,
-    threads: shared.Threads = None,
-    seed: shared.Seed = 42,
-    trust_remote_code: shared.Trust = False,
-    as_json: shared.Json = False,
+    ] = False
+
+
+@dataclass(frozen=True)
+class Limits:
+    batch_size: options.BatchSize = 8
+    max_minutes: Annotated[float, Option(help="Refuse a sample estimated to take longer.")] = 20
+    max_memory: Annotated[float, Option(help="Refuse one estimated to need more GB.")] = 16
+
+
+def analyze(
+    *,
+    model: options.Model,
+    inputs: Inputs,
+    out: options.ResumableOut = None,
+    method: Method,
+    prompting: options.Prompting,
+    limits: Limits,
+    common: options.Common,
 ) -> None:
     """Build each layer's tree, compare the layers, and rank the blocks."""
-    texts = shared.gather_prompts(files, text, shots, samples, seed)
+    texts = list(inputs.text or [])
+    texts += gather_prompts(inputs.files or [], prompting.shots, prompting.samples, common.seed)
 
-    from structlens_fast.studies import analysis
+    from structlens_fast.studies.analysis import analyze as study
 
     output.say(f"Analysing {model} with the {build_info()['isa']} kernels")
     with output.results_folder(out) as folder, output.progress_bars() as progress:
-        result = analysis.analyze(
+        result = study(
             model,
             texts or sample_text(),
-            metrics=shared.split_commas(metric),
-            pairs=pairs,
-            direction=direction,
-            max_tokens=max_tokens,
-            chat=chat,
-            final_norm=final_norm,
-            batch_size=batch_size,
-            max_minutes=max_minutes,
-            max_memory=max_memory,
+            metrics=options.split_commas(method.metric),
+            pairs=method.pairs,
+            direction=method.direction,
+            final_norm=method.final_norm,
+            max_tokens=prompting.max_tokens,
+            chat=prompting.chat,
+            batch_size=limits.batch_size,
+            max_minutes=limits.max_minutes,
+            max_memory=limits.max_memory,
             out=folder,
-            threads=threads,
+            threads=common.threads,
             progress=progress,
-            **shared.loading(device, dtype, trust_remote_code),
+            **common.loading,
         )
-    output.publish(result, folder, as_json, seed=seed)
+    output.publish(result, folder, common.as_json, seed=common.seed)

@@ -7,9 +7,11 @@ import typer
 from structlens_fast.about import build_info
 from structlens_fast.cli import lens
 from structlens_fast.cli.analyze import analyze
+from structlens_fast.cli.compare import compare
 from structlens_fast.cli.confidence import confidence
 from structlens_fast.cli.dynamics import dynamics
-from structlens_fast.cli.evaluate import compare, evaluate
+from structlens_fast.cli.evaluate import evaluate
+from structlens_fast.cli.groups import with_option_groups
 from structlens_fast.cli.prune import prune
 from structlens_fast.cli.report import report
 
@@ -30,9 +32,9 @@ def root(
 
 
 for command in (analyze, report, prune, evaluate, compare, confidence, dynamics):
-    app.command()(command)
+    app.command()(with_option_groups(command))
 
 lens_app = typer.Typer(help="Train a tuned lens, or look through a lens.", rich_markup_mode=None)
-lens_app.command()(lens.train)
-lens_app.command()(lens.show)
+lens_app.command()(with_option_groups(lens.train))
+lens_app.command()(with_option_groups(lens.show))
 app.add_typer(lens_app, name="lens")

@@ -4,43 +4,36 @@ from typing import Annotated
 
 from typer import Option
 
-from structlens_fast.cli import options as shared
-from structlens_fast.cli import output
+from structlens_fast.cli import options, output
+from structlens_fast.cli.inputs import gather_prompts
 
 
 def confidence(
-    model: shared.Model,
-    data: shared.Data,
-    out: shared.ResumableOut = None,
-    metric: shared.Metrics = None,
+    *,
+    model: options.Model,
+    data: options.Data,
+    out: options.ResumableOut = None,
+    metric: options.Metrics = None,
     max_new_tokens: Annotated[int, Option(min=1, help="Tokens to generate.")] = 1,
-    shots: shared.Shots = 5,
-    samples: shared.Samples = 100,
-    max_tokens: shared.MaxTokens = None,
-    chat: shared.Chat = False,
-    device: shared.Device = None,
-    dtype: shared.Dtype = None,
-    threads: shared.Threads = None,
-    seed: shared.Seed = 42,
-    trust_remote_code: shared.Trust = False,
-    as_json: shared.Json = False,
+    prompting: options.Prompting,
+    common: options.Common,
 ) -> None:
     """Skip each block in turn, and correlate the confidence lost with its influence."""
-    prompts = shared.gather_prompts(data, None, shots, samples, seed)
+    prompts = gather_prompts(data, prompting.shots, prompting.samples, common.seed)
 
-    from structlens_fast.studies.confidence import confidence as measure
+    from structlens_fast.studies.confidence import confidence as study
 
     with output.results_folder(out) as folder, output.progress_bars() as progress:
-        result = measure(
+        result = study(
             model,
             prompts,
-            metrics=shared.split_commas(metric),
+            metrics=options.split_commas(metric),
             max_new_tokens=max_new_tokens,
-            max_tokens=max_tokens,
-            chat=chat,
+            max_tokens=prompting.max_tokens,
+            chat=prompting.chat,
             out=folder,
-            threads=threads,
+            threads=common.threads,
             progress=progress,
-            **shared.loading(device, dtype, trust_remote_code),
+            **common.loading,
         )
-    output.publish(result, folder, as_json)
+    output.publish(result, folder, common.as_json)

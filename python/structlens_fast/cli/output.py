@@ -9,7 +9,6 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import rich.box
 import rich.progress
@@ -17,40 +16,52 @@ import rich.table
 from rich.console import Console
 from rich.text import Text
 
+from structlens_fast._types import JsonObject
 from structlens_fast.feedback import Progress
-from structlens_fast.report.tables import Table, printable, shown
-from structlens_fast.studies import ranks
+from structlens_fast.report.tables import Cell, Table, printable, shown
+from structlens_fast.results.base import Result
+from structlens_fast.runs import ranks
+
+_SECONDS_BETWEEN_LOG_LINES = 10
+_WIDTH_WITHOUT_A_TERMINAL = 200
+# Tables too long for a terminal that --json prints all the same.
+_DETAILED_TABLES = ("scores", "questions")
 
 
 def say(message: str) -> None:
-    if ranks.world()[0] == 0:
+    if ranks.is_leader():
         print(message, file=sys.stderr)
 
 
 @contextmanager
 def progress_bars() -> Iterator[Progress]:
     """Bars on a terminal; in a log, a line every ten seconds."""
-    console, tasks, due = Console(stderr=True), {}, time.monotonic()
-    bars = rich.progress.Progress(
-        console=console, transient=True, disable=not console.is_terminal or ranks.world()[0] > 0
-    )
+    console = Console(stderr=True)
+    shows_bars = console.is_terminal and ranks.is_leader()
+    bars = rich.progress.Progress(console=console, transient=True, disable=not shows_bars)
+    tasks: dict[str, rich.progress.TaskID] = {}
+    next_line = time.monotonic()
 
     def update(stage: str, done: int, total: int) -> None:
-        nonlocal due
+        nonlocal next_line
         if stage not in tasks:
             tasks[stage] = bars.add_task(stage)
         bars.update(tasks[stage], completed=done, total=total)
-        if not console.is_terminal and time.monotonic() >= due and stage != "layers":
+        if not console.is_terminal and time.monotonic() >= next_line and stage != "layers":
             say(f"{stage}: {done} of {total}")
-            due = time.monotonic() + 10
+            next_line = time.monotonic() + _SECONDS_BETWEEN_LOG_LINES
 
     with bars:
         yield update
 
 
 def unused_path(stem: str, suffix: str = "") -> Path:
-    paths = (Path(f"{stem}-{n}".removesuffix("-1") + suffix) for n in itertools.count(1))
-    return next(path for path in paths if not path.exists())
+    """The first of stem, stem-2, stem-3, ... that does not exist."""
+    path = Path(stem + suffix)
+    numbers = itertools.count(2)
+    while path.exists():
+        path = Path(f"{stem}-{next(numbers)}{suffix}")
+    return path
 
 
 @contextmanager
@@ -64,13 +75,13 @@ def results_folder(out: Path | None) -> Iterator[Path]:
         raise
 
 
-def _plain(value: Any) -> Text:
+def _plain(value: Cell) -> Text:
     """No markup and no control characters from users' text."""
     return Text(printable(shown(value)))
 
 
 def print_tables(tables: Iterable[Table]) -> None:
-    console = Console(width=None if sys.stdout.isatty() else 200)
+    console = Console(width=None if sys.stdout.isatty() else _WIDTH_WITHOUT_A_TERMINAL)
     for table in tables:
         grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False)
         for index, column in enumerate(table.columns):
@@ -83,15 +94,19 @@ def print_tables(tables: Iterable[Table]) -> None:
         console.print(_plain(table.note), end="\n\n" if table.note else "\n", style="dim")
 
 
-def print_json(content: Any) -> None:
-    """Strict JSON: what is undefined becomes null."""
-    loose = json.dumps(content, default=lambda v: v.tolist() if hasattr(v, "tolist") else str(v))
+def _as_json_value(value: object) -> object:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def print_json(content: JsonObject) -> None:
+    """Strict JSON: NaN and the infinities become null, by being read back as that."""
+    loose = json.dumps(content, default=_as_json_value)
     print(json.dumps(json.loads(loose, parse_constant=lambda _: None)))
 
 
-def publish(result: Any, folder: Path | None, as_json: bool, **options: Any) -> None:
+def publish(result: Result, folder: Path | None, as_json: bool, **options: int) -> None:
     """Writes a result's report into its own folder, and prints the main tables."""
-    if ranks.world()[0] > 0:
+    if not ranks.is_leader():
         return
     from structlens_fast.report.build import build_report
 
@@ -100,10 +115,14 @@ def publish(result: Any, folder: Path | None, as_json: bool, **options: Any) -> 
     if folder:
         report.save(folder, overwrite=True)
     if as_json:
-        names = [name for name in report.tables if name in (*report.summary, "scores", "questions")]
-        tables = {name: report.tables[name].records() for name in names}
-        arrays = {n: getattr(result, n) for n in ("influence", "similarity") if hasattr(result, n)}
-        print_json({"folder": folder, "settings": report.settings, **tables, **arrays})
+        content: JsonObject = {"folder": folder, "settings": report.settings}
+        for name, table in report.tables.items():
+            if name in report.summary or name in _DETAILED_TABLES:
+                content[name] = table.records()
+        for name in ("influence", "similarity"):
+            if hasattr(result, name):
+                content[name] = getattr(result, name)
+        print_json(content)
     else:
         print_tables(report.tables[name] for name in report.summary)
     if folder:

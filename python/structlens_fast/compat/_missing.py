@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
+from structlens_fast._types import Array, Floats, Heads
 from structlens_fast.trees.arborescence import InvalidScoreError, max_arborescence
-from structlens_fast.trees.inputs import Heads
 
 
-def solve_without_nan(
-    scores: NDArray[Any], *, or_infinity: bool = False, **options: Any
-) -> tuple[Heads, Any]:
+def is_not_finite(scores: Array) -> Array:
+    return ~np.isfinite(scores)
+
+
+def solve_without(
+    is_missing: Callable[[Array], Array],
+    scores: Array,
+    *,
+    lengths: ArrayLike | None = None,
+    root: int | None = None,
+    forest: bool = False,
+) -> tuple[Heads, Floats]:
     """`max_arborescence`, paying for a cleaned copy only if the scores need one."""
     try:
-        return max_arborescence(scores, **options)
+        return max_arborescence(scores, lengths=lengths, root=root, forest=forest)
     except InvalidScoreError:
-        missing = ~np.isfinite(scores) if or_infinity else np.isnan(scores)
-    return max_arborescence(np.where(missing, -np.inf, scores), **options)
+        cleaned = np.where(is_missing(scores), -np.inf, scores)
+    return max_arborescence(cleaned, lengths=lengths, root=root, forest=forest)

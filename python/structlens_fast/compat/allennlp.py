@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from structlens_fast.compat._missing import solve_without_nan
+from structlens_fast._checks import as_count
+from structlens_fast._types import Heads
+from structlens_fast.compat._missing import solve_without
 from structlens_fast.trees.arborescence import as_square
-from structlens_fast.trees.inputs import ArrayLike, Heads, as_count
 
 
 def decode_mst(
@@ -20,10 +22,13 @@ def decode_mst(
     array = as_square(energy, "energy", 3 if has_labels else 2)
     length = as_count(length, "length")
     best = np.fmax.reduce(array, axis=0) if has_labels else array
-    heads = np.maximum(solve_without_nan(best, lengths=length, root=0)[0], 0)
+    heads, _ = solve_without(np.isnan, best, lengths=length, root=0)
+    heads[length:] = 0
     heads[0] = -1
     if not has_labels:
         return heads, None
-    labels, words = np.ones_like(heads), np.arange(1, length)
-    labels[words] = (array[:, heads[words], words] == best[heads[words], words]).argmax(axis=0)
+    words = np.arange(1, length)
+    is_best_label = array[:, heads[words], words] == best[heads[words], words]
+    labels = np.ones_like(heads)
+    labels[words] = is_best_label.argmax(axis=0)
     return heads, labels

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from structlens_fast.trees.arborescence import as_square, max_arborescence
-from structlens_fast.trees.inputs import ArrayLike
 
 
 def chuliu_edmonds(scores: ArrayLike) -> NDArray[np.int64]:
     """The heads [n] of the best tree under node 0, whose own head is 0."""
-    return max_arborescence(as_square(scores, "scores", 2).T, root=0)[0].astype(np.int64)
+    heads, _ = max_arborescence(as_square(scores, "scores", 2).T, root=0)
+    return heads.astype(np.int64)
 
 
 def chuliu_edmonds_one_root(scores: ArrayLike) -> NDArray[np.int64]:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from structlens_fast._arrays import as_array
 from structlens_fast.about import needs_extra
 from structlens_fast.compat import stanza
 from structlens_fast.trees.arborescence import as_square, max_arborescence
-from structlens_fast.trees.inputs import as_array
 
 with needs_extra("models"):
     import torch
@@ -24,10 +24,12 @@ def mst(scores: torch.Tensor, mask: torch.Tensor, multiroot: bool = False) -> to
     `mask` [batch, n] is False in column 0 and on the right-hand padding. Node 0 has one child
     unless `multiroot`.
     """
-    array, words = as_square(scores, "scores", 3), as_array(mask, "mask").astype(bool)
+    array = as_square(scores, "scores", 3)
+    words = as_array(mask, "mask").astype(bool)
     if words.shape != array.shape[:2]:
         raise ValueError(f"mask must have shape {list(array.shape[:2])}, not {list(words.shape)}")
-    if (words[:, 2:] > words[:, 1:-1]).any():
+    word_after_padding = words[:, 2:] & ~words[:, 1:-1]
+    if word_after_padding.any():
         raise ValueError("mask must be False only in column 0 and on the right-hand padding")
     heads, _ = max_arborescence(
         array.swapaxes(1, 2), lengths=words[:, 1:].sum(1) + 1, root=0, single_child=not multiroot

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
-from structlens_fast.compat._missing import solve_without_nan
+from structlens_fast._types import Array, Heads
+from structlens_fast.compat._missing import is_not_finite, solve_without
 from structlens_fast.trees.arborescence import as_square
-from structlens_fast.trees.inputs import ArrayLike, Heads
 
 
 class MaxSpanningTree(NamedTuple):
-    max_scores: NDArray[Any]
+    max_scores: Array
     argmax_sources: Heads
 
 
@@ -26,8 +26,8 @@ def max_spanning_tree(
     are no edge. A root is its own head, and padding is -1. `name` is accepted and unused.
     """
     array = as_square(scores, "scores", 3)
-    heads, totals = solve_without_nan(
-        array.swapaxes(1, 2), or_infinity=True, lengths=num_nodes, forest=forest
+    heads, totals = solve_without(
+        is_not_finite, array.swapaxes(1, 2), lengths=num_nodes, forest=forest
     )
     if array.dtype.kind == "i" and (abs(totals) > np.iinfo(array.dtype).max).any():
         return MaxSpanningTree(totals.astype(np.int64), heads)  # rather than wrap around

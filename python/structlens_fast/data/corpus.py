@@ -3,30 +3,31 @@
 from __future__ import annotations
 
 import os
-import random
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias
 
-from structlens_fast.about import needs_extra
-from structlens_fast.data.formats import SUFFIXES, BadRecord, read_records
-from structlens_fast.data.items import Question, Summary
-from structlens_fast.data.layouts import to_items
+from structlens_fast.data.files import SUFFIXES, read_path
+from structlens_fast.data.hub import HUB_PREFIX, read_hub
+from structlens_fast.data.items import Question, kind_of
 from structlens_fast.data.texts import as_texts
 from structlens_fast.feedback import notice
-from structlens_fast.trees.inputs import as_count
-
-HUB_PREFIX = "hf:"
-MAX_HUB_CHARACTERS = 100_000_000
-_KINDS = {str: "texts", Question: "questions", Summary: "summaries"}
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
 class Corpus:
-    """Items of one kind: strings, questions or summaries. `examples` come from a dev split."""
+    """Items of one kind.
+
+    Attributes
+    ----------
+    name : str
+    items : list
+        Strings, questions or summaries, as `kind` says.
+    examples : list
+        Solved questions from a dev split, which serve as shots.
+    """
 
     name: str
     items: list[Any] = field(repr=False)
@@ -34,10 +35,15 @@ class Corpus:
 
     @property
     def kind(self) -> str:
-        return _KINDS[type(self.items[0])]
+        """One of "texts", "questions" and "summaries"."""
+        return kind_of(self.items[0])
 
 
-def read_corpus(source: str | os.PathLike[str] | Corpus, seed: int = 42) -> Corpus:
+Source: TypeAlias = str | os.PathLike[str] | Corpus
+Sources: TypeAlias = Source | Sequence[Source]
+
+
+def read_corpus(source: Source, seed: int = 42) -> Corpus:
     """Read texts, multiple-choice questions or summaries.
 
     Parameters
@@ -55,134 +61,45 @@ def read_corpus(source: str | os.PathLike[str] | Corpus, seed: int = 42) -> Corp
     if isinstance(source, Corpus):
         return source
     name = os.fspath(source)
-    items, examples = _from_hub(name, seed) if name.startswith(HUB_PREFIX) else _local(name, seed)
-    if not items:
-        raise ValueError(f"{name} is empty: it holds no text and no records")
-    if len(kinds := {_KINDS[type(item)] for item in items}) > 1:
-        raise ValueError(f"{name} mixes {' and '.join(sorted(kinds))}; give its files separately")
-    return Corpus(name, items, [item for item in examples if isinstance(item, Question)])
-
-
-def _subject(path: Path) -> str:
-    """In MMLU's and CMMLU's folders, the file's name. Elsewhere a name says too little."""
-    split = r"(dev|val|test)"
-    stem = path.stem.lower()
-    named = re.fullmatch(split, path.absolute().parent.name.lower()) or re.search(
-        f"_{split}$", stem
-    )
-    return re.sub(f"_{split}$", "", stem) if named and path.suffix.lower() == ".csv" else ""
-
-
-def _read_file(path: Path, seed: int) -> list[Any]:
-    items: list[Any] = []
-    subject = _subject(path)
-    try:
-        for line, record in read_records(path):
-            try:
-                found = to_items(record, subject, seed)
-            except ValueError as error:
-                raise BadRecord(line, error) from None
-            if items and found and type(found[0]) is not type(items[0]):
-                raise BadRecord(
-                    line, f"the records above are {_KINDS[type(items[0])]}; this is not"
-                )
-            items += found
-    except ValueError as error:
-        raise ValueError(f"{path}{',' if isinstance(error, BadRecord) else ':'} {error}") from None
-    return items
-
-
-def _files_under(folder: Path) -> list[Path]:
-    def is_data(path: Path) -> bool:
-        hidden = any(part.startswith((".", "~$")) for part in path.relative_to(folder).parts)
-        about = path.stem.lower() in ("readme", "license", "licence")
-        return path.is_file() and path.suffix.lower() in SUFFIXES and not hidden and not about
-
-    return sorted(filter(is_data, folder.rglob("*")))
-
-
-def _child(folder: Path, name: str) -> Path | None:
-    return next((p for p in folder.iterdir() if p.name.lower() == name and p.is_dir()), None)
-
-
-def _local(name: str, seed: int) -> tuple[list[Any], list[Any]]:
-    path = Path(name)
-    if not name or not path.exists():
+    if name.startswith(HUB_PREFIX):
+        items, examples = read_hub(name, seed)
+    elif os.path.exists(name):
+        items, examples = read_path(Path(name), seed)
+    else:
         raise FileNotFoundError(
             f"{name} does not exist (for a hub data set, write {HUB_PREFIX}NAME)"
         )
-    if path.is_dir() and _child(path, "dev") and (test := _child(path, "test")):
-        items, examples = _local(str(test), seed)
-        if examples:  # questions with their shots; a folder of texts is read whole
-            return items, examples
-    files = _files_under(path) if path.is_dir() else [path]
-    items = [item for file in files for item in _read_file(file, seed)]
-    folder = path.absolute() if path.is_dir() else path.absolute().parent
-    dev = _child(folder.parent, "dev") if folder.name.lower() in ("test", "val") else None
-    if dev is None or not items or not isinstance(items[0], Question):
-        return items, []
-    return items, [item for file in _files_under(dev) for item in _read_file(file, seed)]
+    if not items:
+        raise ValueError(f"{name} is empty: it holds no text and no records")
+    kinds = sorted({kind_of(item) for item in items})
+    if len(kinds) > 1:
+        raise ValueError(f"{name} mixes {' and '.join(kinds)}; give its files separately")
+    return Corpus(name, items, [item for item in examples if isinstance(item, Question)])
 
 
-def _from_hub(name: str, seed: int) -> tuple[list[Any], list[Any]]:
-    with needs_extra("eval"):
-        import datasets
-
-    repository, config, split = (*name.removeprefix(HUB_PREFIX).split(":", 2), "", "")[:3]
-    try:
-        splits = datasets.load_dataset(repository, config or None, streaming=True)
-    except Exception as error:  # datasets and the hub client raise many types
-        raise ValueError(f"cannot load {name}: {str(error).strip()[:300]}") from error
-    split = split or next((s for s in ("test", "validation") if s in splits), next(iter(splits)))
-    if split not in splits:
-        raise ValueError(f"{name} has no split {split!r}; choose from {', '.join(splits)}")
-    has_dev = "dev" in splits and split != "dev"
-    examples = list(_hub_items(name, splits["dev"], seed)) if has_dev else []
-    return list(_hub_items(name, splits[split], seed)), examples
-
-
-def _hub_items(name: str, rows: Iterable[Any], seed: int) -> Iterator[Any]:
-    characters = 0
-    for number, row in enumerate(rows, 1):
-        try:
-            yield from to_items(row, "", seed)
-        except ValueError as error:
-            raise ValueError(f"{name}, row {number}: {error}") from None
-        if (characters := characters + len(str(row))) > MAX_HUB_CHARACTERS:
-            notice(f"only the first {number:,} rows of {name} were read")
-            return
-
-
-def sample(items: Sequence[T], count: int | None, seed: int) -> list[T]:
-    """`count` items at random, in their original order; all of them if there are no more."""
-    if count is None or as_count(count, "samples") >= len(items):
-        return list(items)
-    return [items[i] for i in sorted(random.Random(seed).sample(range(len(items)), count))]
-
-
-def read_corpora(sources: Any, seed: int) -> list[Corpus]:
+def read_corpora(sources: Sources, seed: int) -> list[Corpus]:
     """One source, or a list of them."""
-    listed = sources if isinstance(sources, list | tuple) else [sources]
-    if not listed:
+    if isinstance(sources, str) or not isinstance(sources, Sequence):
+        sources = [sources]
+    if not sources:
         raise ValueError("there is no data")
-    return [read_corpus(source, seed) for source in dict.fromkeys(listed)]
+    return [read_corpus(source, seed) for source in dict.fromkeys(sources)]
 
 
-def read_texts(given: Any, seed: int) -> list[str]:
+def _names_a_source(text: str) -> bool:
+    looks_like_a_file = re.fullmatch(r"\S+", text) is not None and text.endswith(SUFFIXES)
+    return text.startswith(HUB_PREFIX) or os.path.exists(text) or looks_like_a_file
+
+
+def read_texts(given: Source | Iterable[str], seed: int) -> list[str]:
     """Running text, from strings or from any source. A string is a source only if it names one."""
-    named = isinstance(given, str) and (given.startswith(HUB_PREFIX) or os.path.exists(given))
-    if (
-        isinstance(given, str)
-        and not named
-        and re.fullmatch(r"\S+", given)
-        and given.endswith(SUFFIXES)
-    ):
-        raise FileNotFoundError(f"{given} does not exist")
-    if not (named or isinstance(given, os.PathLike | Corpus)):
+    if isinstance(given, str):
+        if not _names_a_source(given):
+            return as_texts(given)
+    elif not isinstance(given, os.PathLike | Corpus):
         return as_texts(given)
-    return [
-        item if isinstance(item, str) else item.as_text() for item in read_corpus(given, seed).items
-    ]
+    items = read_corpus(given, seed).items
+    return [item if isinstance(item, str) else item.as_text() for item in items]
 
 
 def answered(corpus: Corpus) -> Corpus:

@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from string import ascii_uppercase as LETTERS
+from typing import TypeAlias
+
+_LANGUAGE_SAMPLE = 2000  # characters
+_LETTERS_PER_CHINESE_CHARACTER = 3
 
 
 @dataclass(frozen=True)
@@ -21,8 +25,14 @@ class Question:
     def labels(self) -> str:
         return LETTERS[: len(self.options)]
 
+    @property
+    def answer_label(self) -> str:
+        if self.answer is None:
+            raise ValueError(f"the question {self.text!r} has no answer")
+        return self.labels[self.answer]
+
     def as_text(self) -> str:
-        return "\n".join(filter(None, [self.context, self.text, *self.options]))
+        return "\n".join(part for part in (self.context, self.text, *self.options) if part)
 
 
 @dataclass(frozen=True)
@@ -36,8 +46,17 @@ class Summary:
         return self.document
 
 
+Item: TypeAlias = str | Question | Summary
+KINDS = {str: "texts", Question: "questions", Summary: "summaries"}
+
+
+def kind_of(item: Item) -> str:
+    return KINDS[type(item)]
+
+
 def is_chinese(text: str) -> bool:
-    """Whether Chinese characters outweigh Latin letters, one of them counting as three."""
-    start = text[:2000]
-    han = sum("\u4e00" <= character <= "\u9fff" for character in start)
-    return 3 * han > sum(character.isascii() and character.isalpha() for character in start)
+    """Whether Chinese characters outweigh Latin letters."""
+    start = text[:_LANGUAGE_SAMPLE]
+    chinese = [character for character in start if "\u4e00" <= character <= "\u9fff"]
+    latin = [character for character in start if character.isascii() and character.isalpha()]
+    return _LETTERS_PER_CHINESE_CHARACTER * len(chinese) > len(latin)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
-from structlens_fast.trees.inputs import ArrayLike, as_array
+from structlens_fast._arrays import as_array
+from structlens_fast._types import Integers
 
 
-def prediction_depth(probabilities: ArrayLike) -> Any:
+def prediction_depth(probabilities: ArrayLike) -> Integers:
     """The first layer from which the leading label stays the final one; 0 if it never changes.
 
     Parameters
@@ -31,4 +31,6 @@ def prediction_depth(probabilities: ArrayLike) -> Any:
             f"probabilities hold NaN at index {np.argwhere(np.isnan(array))[0].tolist()}"
         )
     leading = array.argmax(axis=-1)
-    return ((leading != leading[..., -1:]) * np.arange(1, leading.shape[-1] + 1)).max(axis=-1)
+    differs = leading != leading[..., -1:]
+    following_layer = np.arange(1, leading.shape[-1] + 1)
+    return np.where(differs, following_layer, 0).max(axis=-1)

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import itertools
+import math
 import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from structlens_fast._arrays import as_array
+from structlens_fast._checks import as_count
+from structlens_fast._types import Array, Floats
 from structlens_fast.about import needs_extra
-from structlens_fast.trees.inputs import ArrayLike, as_array, as_count
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,17 @@ class Islands:
 
 
 def find_islands(similarity: ArrayLike, k: int = 3, *, seed: int = 42) -> Islands:
-    """Spectral clustering of a [layers, layers] similarity, with negative entries clipped to 0."""
+    """Group the layers into islands, by spectral clustering.
+
+    Parameters
+    ----------
+    similarity : array, shape [layers, layers]
+        Symmetric. Negative entries are clipped to 0.
+    k : int
+        The number of islands.
+    seed : int
+        For the clustering's random start.
+    """
     matrix = as_array(similarity, "similarity").astype(np.float64).clip(min=0)
     if not np.isfinite(matrix).all():
         raise ValueError("islands need the similarity of all pairs of layers, but it holds NaN")
@@ -59,11 +73,15 @@ def find_islands(similarity: ArrayLike, k: int = 3, *, seed: int = 42) -> Island
         found = spectral_clustering(matrix, n_clusters=k, random_state=seed).tolist()
     order = list(dict.fromkeys(found))
     labels = np.array([order.index(label) for label in found])
-    conductance = []
-    for inside in (labels == island for island in range(len(order))):
-        volume = min(matrix[inside].sum(), matrix[~inside].sum())
-        conductance.append(float(matrix[inside][:, ~inside].sum() / volume) if volume else 0.0)
+    conductance = [_conductance(matrix, labels == island) for island in range(len(order))]
     return Islands(tuple(labels.tolist()), tuple(conductance))
+
+
+def _conductance(matrix: Floats, inside: Array) -> float:
+    volume = min(matrix[inside].sum(), matrix[~inside].sum())
+    if volume == 0:
+        return 0.0
+    return float(matrix[inside][:, ~inside].sum() / volume)
 
 
 def agreement(clusterings: Sequence[Islands]) -> tuple[float, float]:
@@ -72,10 +90,13 @@ def agreement(clusterings: Sequence[Islands]) -> tuple[float, float]:
 
     if len(clusterings) < 2:
         return np.nan, np.nan
-    counts = Counter(islands.labels for islands in clusterings)  # few are distinct
-    scores, pairs = [1.0], [sum(count * (count - 1) // 2 for count in counts.values())]
+    # Few clusterings are distinct, so each pair of those is scored once and weighted.
+    counts = Counter(islands.labels for islands in clusterings)
+    scores = [1.0]
+    pairs = [sum(math.comb(count, 2) for count in counts.values())]
     for a, b in itertools.combinations(counts, 2):
         scores.append(adjusted_rand_score(a, b))
         pairs.append(counts[a] * counts[b])
     mean = np.average(scores, weights=pairs)
-    return float(mean), float(np.average((np.array(scores) - mean) ** 2, weights=pairs) ** 0.5)
+    variance = np.average((np.array(scores) - mean) ** 2, weights=pairs)
+    return float(mean), float(variance**0.5)

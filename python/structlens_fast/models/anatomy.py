@@ -2,75 +2,96 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
+from transformers import PreTrainedConfig
+
+from structlens_fast.models.types import Args, BlockOutput, Kwargs, Model
+
+_CONTEXT_SETTINGS = ("max_position_embeddings", "max_seq_len", "n_positions")
 
 
-def text_config(model: Any) -> Any:
+def text_config(model: Model) -> PreTrainedConfig:
     config = model.config
     return config if config.is_encoder_decoder else config.get_text_config()
 
 
-def text_stack(model: Any) -> Any:
+def text_stack(model: Model) -> torch.nn.Module:
     """The module that turns token ids into final states, without the head."""
     if model.config.is_encoder_decoder or model.can_generate():
         stack = model.get_decoder()
     else:
         stack = getattr(model.base_model, "language_model", model.base_model)
-    return stack.base_model if stack is model else stack
+    return model.base_model if stack is model else stack
 
 
-def blocks_of(model: Any) -> torch.nn.ModuleList:
-    """The shallowest list of modules under the text stack that is as long as the model is deep."""
-    config, stack = text_config(model), text_stack(model)
-    depth = getattr(config, "num_hidden_layers", None)
-    if config.is_encoder_decoder:
-        depth = getattr(config, "num_decoder_layers", getattr(config, "decoder_layers", depth))
-    lists = [
-        (name.count("."), -sum(weight.numel() for weight in module.parameters()), name)
-        for name, module in stack.named_modules()
+def _stated_depth(model: Model) -> int | None:
+    names = ["num_hidden_layers"]
+    if model.config.is_encoder_decoder:
+        names = ["num_decoder_layers", "decoder_layers", *names]
+    config = text_config(model)
+    return next((getattr(config, name) for name in names if hasattr(config, name)), None)
+
+
+def weight_count(module: torch.nn.Module) -> int:
+    return sum(weight.numel() for weight in module.parameters())
+
+
+def blocks_of(model: Model) -> torch.nn.ModuleList:
+    """The shallowest, and then the largest, list of modules as long as the text stack is deep."""
+    depth = _stated_depth(model)
+    lists = {
+        name: module
+        for name, module in text_stack(model).named_modules()
         if isinstance(module, torch.nn.ModuleList) and len(module) == depth
-    ]
+    }
     if not lists:
         raise ValueError(f"cannot find a list of {depth} blocks in {type(model).__name__}")
-    return stack.get_submodule(min(lists)[2])
+    return lists[min(lists, key=lambda name: (name.count("."), -weight_count(lists[name]), name))]
 
 
-def context_length(model: Any) -> int | None:
+def context_length(model: Model) -> int | None:
     """The most tokens that the model has positions for, if it says."""
     config = text_config(model)
-    for name in ("max_position_embeddings", "max_seq_len", "n_positions"):
-        if isinstance(limit := getattr(config, name, None), int) and limit > 0:
-            # RoBERTa's positions start after its padding index.
-            embeddings = getattr(text_stack(model), "embeddings", None)
-            table = getattr(embeddings, "position_embeddings", None)
-            padding = getattr(table, "padding_idx", None)
-            return limit if padding is None else limit - padding - 1
+    for name in _CONTEXT_SETTINGS:
+        limit = getattr(config, name, None)
+        if isinstance(limit, int) and limit > 0:
+            return limit - _reserved_positions(model)
     return None
 
 
-def state_of(output: Any) -> torch.Tensor:
-    """A block's output state. A few families wrap it in a tuple."""
+def _reserved_positions(model: Model) -> int:
+    """RoBERTa's positions start after its padding index."""
+    embeddings = getattr(text_stack(model), "embeddings", None)
+    table = getattr(embeddings, "position_embeddings", None)
+    padding = getattr(table, "padding_idx", None)
+    return 0 if padding is None else padding + 1
+
+
+def state_of(output: BlockOutput) -> torch.Tensor:
     return output if isinstance(output, torch.Tensor) else output[0]
 
 
-def with_state(output: Any, state: torch.Tensor) -> Any:
+def with_state(output: BlockOutput, state: torch.Tensor) -> BlockOutput:
     """A block's output with its state replaced."""
     return state if isinstance(output, torch.Tensor) else (state, *output[1:])
 
 
-def input_state(args: tuple[Any, ...], kwargs: dict[str, Any]) -> torch.Tensor:
+def input_state(args: Args, kwargs: Kwargs) -> torch.Tensor:
     """The state among a block's arguments."""
     return args[0] if args else next(iter(kwargs.values()))
 
 
-def refuse_encoder_decoder(model: Any, task: str) -> None:
+def has_streams(state: torch.Tensor) -> bool:
+    """Gemma 3n's states are [streams, batch, tokens, width]."""
+    return state.ndim == 4
+
+
+def refuse_encoder_decoder(model: Model, task: str) -> None:
     if model.config.is_encoder_decoder:
         raise ValueError(f"{task} does not take encoder-decoder models like {type(model).__name__}")
 
 
-def shared_key_producers(model: Any) -> set[int]:
+def shared_key_producers(model: Model) -> set[int]:
     """The blocks whose keys and values later blocks read, as in Gemma 3n and Gemma 4."""
     if not getattr(text_config(model), "num_kv_shared_layers", 0):
         return set()

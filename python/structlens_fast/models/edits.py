@@ -2,25 +2,37 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import torch
 
+from structlens_fast._checks import thread_count
+
 _ABSENT = object()
+
+
+class _Change(NamedTuple):
+    owner: object
+    name: str
+    earlier: object
 
 
 class Edits:
     """A log of attribute changes. A `with` block undoes them at its end, unless told to `keep`."""
 
     def __init__(self) -> None:
-        self._log: list[tuple[Any, str, Any]] = []
+        self._log: list[_Change] = []
 
-    def set(self, owner: Any, name: str, value: Any) -> None:
-        inherited = name not in vars(owner) and callable(getattr(type(owner), name, None))
-        self._log.append((owner, name, _ABSENT if inherited else getattr(owner, name, _ABSENT)))
+    def set(self, owner: object, name: str, value: object) -> None:
+        # A method comes from the class, so undoing means deleting the instance's own.
+        is_method = name not in vars(owner) and callable(getattr(type(owner), name, None))
+        earlier = _ABSENT if is_method else getattr(owner, name, _ABSENT)
+        self._log.append(_Change(owner, name, earlier))
         setattr(owner, name, value)
 
-    def set_weight(self, module: Any, name: str, value: torch.Tensor) -> None:
+    def set_weight(self, module: torch.nn.Module, name: str, value: torch.Tensor) -> None:
         """Swaps in a new parameter; the old one, which another model may share, is not written."""
         old = getattr(module, name)
         self.set(module, name, torch.nn.Parameter(value.to(old).contiguous(), old.requires_grad))
@@ -38,8 +50,25 @@ class Edits:
 
     def __exit__(self, *error: object) -> None:
         while self._log:
-            owner, name, value = self._log.pop()
-            if value is _ABSENT:
-                delattr(owner, name)
+            change = self._log.pop()
+            if change.earlier is _ABSENT:
+                delattr(change.owner, change.name)
             else:
-                setattr(owner, name, value)
+                setattr(change.owner, change.name, change.earlier)
+
+
+@contextmanager
+def evaluating(model: torch.nn.Module, threads: int | None = None) -> Iterator[None]:
+    """No dropout and no gradients, and then the caller's settings again."""
+    modes = [(module, module.training) for module in model.modules()]
+    earlier_threads = torch.get_num_threads()
+    try:
+        model.eval()
+        if threads is not None:
+            torch.set_num_threads(thread_count(threads))
+        with torch.no_grad():
+            yield
+    finally:
+        torch.set_num_threads(earlier_threads)
+        for module, training in modes:
+            module.training = training

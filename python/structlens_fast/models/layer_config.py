@@ -2,37 +2,50 @@
 
 from __future__ import annotations
 
-from typing import Any
+from transformers import PreTrainedConfig
+
+from structlens_fast._types import JsonObject
 
 # Settings that mean "the first k blocks", and settings that list blocks by index.
 _LEADING_COUNTS = ("first_k_dense_replace", "max_window_layers", "num_dense_layers")
 _INDEX_LISTS = ("mlp_only_layers", "moe_layers", "attn_layer_indices", "full_attn_idxs")
+# The endings of lists that may be as long as the model is deep only by chance.
 _NOT_PER_LAYER = ("architectures", "attention_types", "_id", "_ids", "_tokens")
 
 
-def keep_layers(config: Any, kept: list[int]) -> None:
+def keep_layers(config: PreTrainedConfig, kept: list[int]) -> None:
     """Edits a text config in place. What this misses, removal finds by building both models."""
-    depth, settings = config.num_hidden_layers, config.to_dict()
-    changes: dict[str, Any] = {}
-    if settings.get("decoder_sparse_step", 1) > 1:  # a period cannot describe the survivors
-        dense = {i for i in range(depth) if (i + 1) % settings["decoder_sparse_step"]}
+    changes = _changed_settings(config.to_dict(), config.num_hidden_layers, kept)
+    config.num_hidden_layers = len(kept)
+    # Setting this one validates it against the others, so it goes last.
+    overrides = changes.pop("per_layer_config", None)
+    for name, value in changes.items():
+        setattr(config, name, value)
+    if overrides is not None:
+        config.per_layer_config = overrides
+
+
+def _changed_settings(settings: JsonObject, depth: int, kept: list[int]) -> JsonObject:
+    changes: JsonObject = {}
+    period = settings.get("decoder_sparse_step", 1)
+    if period > 1:  # a period cannot describe the survivors, so list the dense blocks instead
+        dense = {block for block in range(depth) if (block + 1) % period != 0}
         settings["mlp_only_layers"] = dense | set(settings.get("mlp_only_layers") or [])
         changes["decoder_sparse_step"] = 1
     for name, value in settings.items():
         if value is None or name.endswith(_NOT_PER_LAYER):
             continue
         if name in _LEADING_COUNTS:
-            changes[name] = sum(old < value for old in kept)
-        elif name == "num_kv_shared_layers":
-            changes[name] = sum(old >= depth - value for old in kept)
+            changes[name] = len([old for old in kept if old < value])
+        elif name == "num_kv_shared_layers":  # which means the last k blocks
+            changes[name] = len([old for old in kept if old >= depth - value])
         elif name in _INDEX_LISTS:
             changes[name] = [new for new, old in enumerate(kept) if old in value]
         elif name == "per_layer_config" and value:
-            changes[name] = {kept.index(int(i)): v for i, v in value.items() if int(i) in kept}
+            by_block = {int(block): overrides for block, overrides in value.items()}
+            changes[name] = {new: by_block[old] for new, old in enumerate(kept) if old in by_block}
         elif isinstance(value, list | tuple) and len(value) == depth:
             changes[name] = [value[old] for old in kept]
     if "attention_types" in settings:  # GPT-Neo derives attention_layers from this on loading
         changes["attention_types"] = [[changes["attention_layers"], 1]]
-    config.num_hidden_layers = len(kept)
-    for name in sorted(changes, key=lambda name: name == "per_layer_config"):
-        setattr(config, name, changes[name])
+    return changes

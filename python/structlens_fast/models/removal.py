@@ -11,10 +11,12 @@ import copy
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import NamedTuple, TypeAlias
 
 import torch
+from transformers import PreTrainedConfig
 
+from structlens_fast._checks import as_count
 from structlens_fast.models.anatomy import (
     blocks_of,
     refuse_encoder_decoder,
@@ -25,7 +27,10 @@ from structlens_fast.models.anatomy import (
 from structlens_fast.models.edits import Edits
 from structlens_fast.models.layer_config import keep_layers
 from structlens_fast.models.loading import quietly
-from structlens_fast.trees.inputs import as_count
+from structlens_fast.models.types import Model
+
+#: By dotted name: each part's type, plain attributes and weight shapes.
+Traits: TypeAlias = dict[str, object]
 
 # Attributes that say where a block stands, and so take the rebuilt model's values.
 _POSITIONAL = re.compile(
@@ -35,7 +40,7 @@ _POSITIONAL = re.compile(
 _SLICED = {"embed_tokens_per_layer": 1, "per_layer_model_projection": 0}
 
 
-def remove_blocks(model: Any, blocks: Iterable[int]) -> None:
+def remove_blocks(model: Model, blocks: Iterable[int]) -> None:
     """Delete blocks from a transformers decoder, in place. Blocks count from 0.
 
     Raises
@@ -50,126 +55,158 @@ def remove_blocks(model: Any, blocks: Iterable[int]) -> None:
 
 
 @contextmanager
-def skip_blocks(model: Any, blocks: Iterable[int]) -> Iterator[Any]:
+def skip_blocks(model: Model, blocks: Iterable[int]) -> Iterator[Model]:
     """`remove_blocks` for the length of a `with` block, also if that ends in an exception."""
     with Edits() as edits:
         Removal(model, blocks).apply(edits)
         yield model
 
 
-def _skeleton(model: Any, config: Any) -> Any:
+def _skeleton(model: Model, config: PreTrainedConfig) -> Model:
     """What `from_pretrained` would build for this config, without weights."""
     with quietly(), torch.device("meta"), torch.random.fork_rng(devices=[]):
-        return type(model)(type(config).from_dict(copy.deepcopy(config.to_dict())))
+        reloaded = type(config).from_dict(copy.deepcopy(config.to_dict()))
+        return type(model)(reloaded)
 
 
-def _traits(module: Any, leave_out: Any = None) -> dict[str, Any]:
-    """By dotted name: each part's type, plain attributes and weight shapes."""
-    traits: dict[str, Any] = {}
-    for path, part in module.named_modules(memo={leave_out}):
-        plain = bool | int | float | str | None
-        own = {name: value for name, value in vars(part).items() if isinstance(value, plain)}
-        own |= {name: weight.shape for name, weight in part.named_parameters(recurse=False)}
-        own["type"] = type(part).__name__
-        traits |= {f"{path}.{name}".lstrip("."): value for name, value in own.items()}
+def _traits(module: torch.nn.Module, leave_out: torch.nn.Module | None = None) -> Traits:
+    traits: Traits = {}
+    for path, part in module.named_modules(memo={leave_out} if leave_out is not None else None):
+        prefix = f"{path}." if path else ""
+        for name, value in vars(part).items():
+            if isinstance(value, bool | int | float | str | None):
+                traits[prefix + name] = value
+        for name, weight in part.named_parameters(recurse=False):
+            traits[prefix + name] = weight.shape
+        traits[prefix + "type"] = type(part).__name__
     return traits
 
 
-def _changes(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+def _changes(old: Traits, new: Traits) -> Traits:
     return {name: new.get(name) for name in old | new if old.get(name) != new.get(name)}
+
+
+class _Assignment(NamedTuple):
+    root: torch.nn.Module
+    dotted_name: str
+    value: object
+
+    def apply(self, edits: Edits) -> None:
+        path, _, attribute = self.dotted_name.rpartition(".")
+        edits.set(self.root.get_submodule(path), attribute, self.value)
 
 
 class Removal:
     """A checked plan. Making one changes nothing."""
 
-    def __init__(self, model: Any, blocks: Iterable[int]) -> None:
+    def __init__(self, model: Model, blocks: Iterable[int]) -> None:
         refuse_encoder_decoder(model, "removing blocks")
-        self.model, self.blocks = model, blocks_of(model)
-        depth = len(self.blocks)
+        self._model = model
+        self._blocks = blocks_of(model)
         self.removed = sorted({as_count(block, "a block index", minimum=0) for block in blocks})
+        self.kept = [block for block in range(len(self._blocks)) if block not in self.removed]
+        self._check_indices()
+        self._scales_by_index = getattr(
+            text_config(model), "scale_attn_by_inverse_layer_idx", False
+        )
+
+        # Other models may hold the same config object, so the edits go to a copy. deepcopy notes
+        # here, by id, what became of the config and of each of its parts.
+        self._config_copies: dict[int, object] = {}
+        config = copy.deepcopy(model.config, self._config_copies)
+        try:
+            keep_layers(config.get_text_config(), self.kept)
+            before = _skeleton(model, model.config)
+            after = _skeleton(model, config)
+        except Exception as error:  # each config validates itself in its own way
+            raise self._refusal(f"its config rejects the result ({error})") from error
+        self._assignments = [
+            *self._changes_in_blocks(before, after),
+            *self._changes_around_blocks(before, after),
+        ]
+
+    def _check_indices(self) -> None:
+        depth = len(self._blocks)
         if self.removed and self.removed[-1] >= depth:
             raise ValueError(
                 f"block {self.removed[-1]} is out of range: blocks are 0 to {depth - 1}"
             )
-        self.kept = [block for block in range(depth) if block not in self.removed]
         if not self.kept:
             raise ValueError(f"cannot remove all {depth} blocks")
-        for block in shared_key_producers(model).intersection(self.removed):
-            raise self._refusal(f"later blocks use the keys of block {block}")
-
-        # Other models may hold the same config object, so the edits go to a copy.
-        self.copies: dict[int, Any] = {}
-        config = copy.deepcopy(model.config, self.copies)
-        self.rescaled = getattr(text_config(model), "scale_attn_by_inverse_layer_idx", False)
-        try:
-            keep_layers(config.get_text_config(), self.kept)
-            before, after = _skeleton(model, model.config), _skeleton(model, config)
-        except Exception as error:  # each config validates itself in its own way
-            raise self._refusal(f"its config rejects the result ({error})") from error
-        self.attributes: list[tuple[Any, str, Any]] = []
-        self._compare(before, after)
+        needed = shared_key_producers(self._model).intersection(self.removed)
+        if needed:
+            raise self._refusal(f"later blocks use the keys of block {min(needed)}")
 
     def _refusal(self, cause: str) -> ValueError:
-        family = self.model.config.model_type
+        family = self._model.config.model_type
         return ValueError(f"cannot remove blocks {self.removed} from this {family} model: {cause}")
 
-    def _compare(self, before: Any, after: Any) -> None:
-        old_blocks, new_blocks = blocks_of(before), blocks_of(after)
-        for old, block in zip(self.kept, new_blocks, strict=True):
-            for name, value in _changes(_traits(old_blocks[old]), _traits(block)).items():
-                if not (_POSITIONAL.search(name.rpartition(".")[2]) or self._is_rescaled(name)):
+    def _changes_in_blocks(self, before: Model, after: Model) -> Iterator[_Assignment]:
+        old_blocks = blocks_of(before)
+        for old, rebuilt in zip(self.kept, blocks_of(after), strict=True):
+            for name, value in _changes(_traits(old_blocks[old]), _traits(rebuilt)).items():
+                is_positional = _POSITIONAL.search(name.rpartition(".")[2])
+                is_made_up_for = self._scales_by_index and name == "attn.scaling"
+                if not (is_positional or is_made_up_for):
                     raise self._refusal(f"its config would give block {old} another {name}")
-                self.attributes.append((self.blocks[old], name, value))
-        for name, value in _changes(
-            _traits(before, old_blocks), _traits(after, new_blocks)
-        ).items():
-            if not isinstance(value, torch.Size):
-                self.attributes.append((self.model, name, value))
-            elif name.split(".")[-2:][0] not in _SLICED:
-                raise self._refusal(f"the shape of {name} depends on the depth")
+                yield _Assignment(self._blocks[old], name, value)
 
-    def _is_rescaled(self, name: str) -> bool:
-        return self.rescaled and name == "attn.scaling"
+    def _changes_around_blocks(self, before: Model, after: Model) -> Iterator[_Assignment]:
+        old = _traits(before, leave_out=blocks_of(before))
+        new = _traits(after, leave_out=blocks_of(after))
+        for name, value in _changes(old, new).items():
+            if not isinstance(value, torch.Size):
+                yield _Assignment(self._model, name, value)
+            elif not name.removesuffix(".weight").endswith(tuple(_SLICED)):
+                raise self._refusal(f"the shape of {name} depends on the depth")
 
     @torch.no_grad()
     def apply(self, edits: Edits) -> None:
         if not self.removed:
             return
-        for root, name, value in self.attributes:
-            path, _, attribute = name.rpartition(".")
-            edits.set(root.get_submodule(path), attribute, value)
-        for module in self.model.modules():
-            if id(vars(module).get("config")) in self.copies:
-                edits.set(module, "config", self.copies[id(module.config)])
+        for assignment in self._assignments:
+            assignment.apply(edits)
+        for module in self._model.modules():
+            config = vars(module).get("config")
+            if id(config) in self._config_copies:
+                edits.set(module, "config", self._config_copies[id(config)])
         self._slice_weights(edits)
-        if self.rescaled:
+        if self._scales_by_index:
             self._rescale_queries(edits)
-        path = next(name for name, module in self.model.named_modules() if module is self.blocks)
-        owner, _, attribute = path.rpartition(".")
-        survivors = torch.nn.ModuleList(self.blocks[old] for old in self.kept)
-        survivors.training = self.blocks.training
-        edits.set(self.model.get_submodule(owner), attribute, survivors)
-        if placed := getattr(self.model, "hf_device_map", None):
-            edits.set(self.model, "hf_device_map", dict(self._renumbered(placed, path)))
+        self._replace_block_list(edits)
 
     def _slice_weights(self, edits: Edits) -> None:
         for name, axis in _SLICED.items():
-            if (module := getattr(text_stack(self.model), name, None)) is not None:
-                slices = module.weight.chunk(len(self.blocks), axis)
+            module = getattr(text_stack(self._model), name, None)
+            if module is not None:
+                slices = module.weight.chunk(len(self._blocks), axis)
                 edits.set_weight(module, "weight", torch.cat([slices[i] for i in self.kept], axis))
 
     def _rescale_queries(self, edits: Edits) -> None:
         """GPT-2 can divide attention by the block's index + 1. The queries make up for a move."""
         for new, old in enumerate(self.kept):
-            fused = self.blocks[old].get_submodule("attn.c_attn")
+            fused = self._blocks[old].get_submodule("attn.c_attn")
             for name in ("weight", "bias"):
-                values = getattr(fused, name).clone()
-                values[..., : values.shape[-1] // 3] *= (new + 1) / (old + 1)
-                edits.set_weight(fused, name, values)
+                queries, keys, values = getattr(fused, name).chunk(3, dim=-1)
+                queries = queries * ((new + 1) / (old + 1))
+                edits.set_weight(fused, name, torch.cat([queries, keys, values], dim=-1))
 
-    def _renumbered(self, placed: dict[str, Any], path: str) -> Iterator[tuple[str, Any]]:
-        for name, device in placed.items():
-            if not (match := re.fullmatch(rf"{re.escape(path)}\.(\d+)(.*)", name)):
-                yield name, device
-            elif int(match[1]) in self.kept:
-                yield f"{path}.{self.kept.index(int(match[1]))}{match[2]}", device
+    def _replace_block_list(self, edits: Edits) -> None:
+        path = next(name for name, part in self._model.named_modules() if part is self._blocks)
+        survivors = torch.nn.ModuleList(self._blocks[old] for old in self.kept)
+        survivors.training = self._blocks.training
+        _Assignment(self._model, path, survivors).apply(edits)
+        device_map = getattr(self._model, "hf_device_map", None)
+        if device_map:
+            edits.set(self._model, "hf_device_map", self._renumbered(device_map, path))
+
+    def _renumbered(self, device_map: dict[str, object], path: str) -> dict[str, object]:
+        renumbered = {}
+        for name, device in device_map.items():
+            in_block = re.fullmatch(rf"{re.escape(path)}\.(?P<index>\d+)(?P<rest>.*)", name)
+            if in_block is None:
+                renumbered[name] = device
+            elif int(in_block["index"]) in self.kept:
+                new = self.kept.index(int(in_block["index"]))
+                renumbered[f"{path}.{new}{in_block['rest']}"] = device
+        return renumbered

@@ -2,82 +2,92 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from structlens_fast.report import figures
-from structlens_fast.report import structure_tables as tables
+from structlens_fast._types import Floats, JsonObject
+from structlens_fast.layers.islands import Islands
+from structlens_fast.layers.metrics import METRIC_BY_NAME
+from structlens_fast.report import analysis_figures as figures
+from structlens_fast.report import analysis_tables as tables
 from structlens_fast.report.document import Report
 from structlens_fast.report.exports import conllu, viewer_json
-from structlens_fast.report.tables import influence_table, printable
-from structlens_fast.studies.results import Analysis
-from structlens_fast.studies.structure import Structure, study_structure
-from structlens_fast.trees.inputs import Floats
+from structlens_fast.report.tables import printable
+from structlens_fast.results.structure import Structure
 
-PATTERNS_ON_PAGE = 10
-
-
-def _numbers(values: Floats) -> Any:
-    return np.where(np.isnan(values), None, values.round(4)).tolist()  # type: ignore[call-overload]
+_PATTERNS_ON_PAGE = 10
+_DECIMALS_ON_PAGE = 4
 
 
-def _view(similarity: dict[str, Floats], islands: dict[str, Any]) -> dict[str, Any]:
+def _json_matrix(matrix: Floats) -> list[list[float | None]]:
+    rows = matrix.round(_DECIMALS_ON_PAGE).tolist()
+    return [[None if math.isnan(value) else value for value in row] for row in rows]
+
+
+def _heat_maps(similarity: dict[str, Floats], islands: dict[str, Islands]) -> JsonObject:
     return {
-        "similarity": {metric: _numbers(matrix) for metric, matrix in similarity.items()},
+        "similarity": {metric: _json_matrix(matrix) for metric, matrix in similarity.items()},
         "islands": {metric: found.labels for metric, found in islands.items()},
     }
 
 
-def _page_data(structure: Structure) -> dict[str, Any]:
-    analysis, samples = structure.analysis, []
-    for index, (sample, found) in enumerate(zip(analysis.samples, structure.samples, strict=True)):
-        islands = {
-            metric: value for (metric, k), value in found.islands.items() if k == structure.k
-        }
-        samples.append(
-            {
-                **_view(sample.similarity, islands),
-                "tokens": [printable(token) for token in sample.tokens],
-                # Most heads are near their token, so the offsets are short to write.
-                "offsets": (np.arange(len(sample.tokens)) - sample.heads).tolist(),
-                "patterns": tables.pattern_rows(structure, index, PATTERNS_ON_PAGE),
-                "count": "not counted"
-                if found.pattern_count is None
-                else f"{found.pattern_count:,}",
-            }
-        )
+def _sample_data(structure: Structure, index: int) -> JsonObject:
+    sample = structure.analysis.samples[index]
+    found = structure.samples[index]
+    islands = {
+        metric: each for (metric, k), each in found.islands.items() if k == structure.options.k
+    }
+    total = found.patterns.total
     return {
-        "metrics": [[m, figures.TITLES[m], figures.COLOURS[m]] for m in analysis.metrics],
-        "mean": _view(analysis.similarity, structure.islands),
-        "samples": samples,
-        "size": structure.size,
+        **_heat_maps(sample.similarity, islands),
+        "tokens": [printable(token) for token in sample.tokens],
+        # Most heads are near their token, so the offsets are short to write.
+        "offsets": (np.arange(len(sample.tokens)) - sample.heads).tolist(),
+        "patterns": tables.pattern_rows(structure, index, _PATTERNS_ON_PAGE),
+        "count": "not counted" if total is None else f"{total:,}",
+    }
+
+
+def _page_data(structure: Structure) -> JsonObject:
+    analysis = structure.analysis
+    metrics = [METRIC_BY_NAME[name] for name in analysis.metrics]
+    return {
+        "metrics": [[metric.name, metric.title, metric.colour] for metric in metrics],
+        "mean": _heat_maps(analysis.similarity, structure.islands),
+        "samples": [_sample_data(structure, index) for index in range(len(analysis.samples))],
+        "size": structure.options.size,
         "patternColumns": tables.PATTERN_COLUMNS,
     }
 
 
-def analysis_report(analysis: Analysis, **options: Any) -> Report:
-    structure = study_structure(analysis, **options)
+def analysis_report(structure: Structure) -> Report:
+    analysis = structure.analysis
     all_tables = {
-        "influence": influence_table(analysis),
+        "influence": tables.influence_table(analysis),
         "islands": tables.island_table(structure),
         "consistency": tables.consistency_table(structure),
         "sample_islands": tables.sample_island_table(structure),
         "subtrees": tables.subtree_table(structure),
         "layers": tables.layer_table(structure),
-        "similarity": tables.similarity_table(structure),
+        "similarity": tables.similarity_table(analysis),
     }
-    shown = ["influence", "islands", "consistency"][: 3 if len(analysis.samples) > 1 else 2]
+    summary = ["influence", "islands"]
+    if len(analysis.samples) > 1:
+        summary.append("consistency")
     return Report(
-        analysis.settings["model"],
-        analysis.settings,
-        {"overview": figures.overview(structure), "contiguity": figures.contiguity(structure)},
-        all_tables,
-        [name for name in shown if all_tables[name].rows],
-        "analysis.html",
-        _page_data(structure),
-        {
+        title=analysis.settings["model"],
+        settings=analysis.settings,
+        figures={
+            "overview": figures.overview(structure),
+            "contiguity": figures.contiguity(structure),
+        },
+        tables=all_tables,
+        summary=[name for name in summary if all_tables[name].rows],
+        template="analysis.html",
+        data=_page_data(structure),
+        extra_files={
             f"trees/{index:06d}.{suffix}": partial(write, sample)
             for index, sample in enumerate(analysis.samples)
             for suffix, write in (("json", viewer_json), ("conllu", conllu))

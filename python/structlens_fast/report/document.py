@@ -7,23 +7,26 @@ import html
 import io
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import jinja2
 from matplotlib.figure import Figure
 
+from structlens_fast._types import JsonObject, PathLike
 from structlens_fast.report.exports import table_csv
+from structlens_fast.report.figures import FILE_DPI
 from structlens_fast.report.tables import Table, shown
-from structlens_fast.storage.files import PathLike, staged_file
+from structlens_fast.storage.files import staged_file
 
+_PAGE_DPI = 100
 _PAGES = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True)
 _PAGES.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
 
 
 def _png(figure: Figure) -> str:
     data = io.BytesIO()
-    figure.savefig(data, format="png", dpi=100)
+    figure.savefig(data, format="png", dpi=_PAGE_DPI)
     return "data:image/png;base64," + base64.b64encode(data.getvalue()).decode()
 
 
@@ -44,12 +47,12 @@ class Report:
     """
 
     title: str
-    settings: dict[str, Any]
+    settings: JsonObject
     figures: dict[str, Figure]
     tables: dict[str, Table]
     summary: list[str]
     template: str = "page.html"
-    data: Any = None
+    data: JsonObject | None = None
     extra_files: dict[str, Callable[[], str]] = field(default_factory=dict)
 
     def __repr__(self) -> str:
@@ -67,24 +70,29 @@ class Report:
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
         """Writes report.html, each figure as PNG and PDF, each table as CSV, and any trees."""
         root = Path(folder)
-        # The byte-order mark is what makes Excel read a CSV file as UTF-8.
-        files: dict[str, Any] = {
-            **{
-                f"{name}.{to}": figure
-                for name, figure in self.figures.items()
-                for to in ("png", "pdf")
-            },
-            **{f"tables/{name}.csv": "\ufeff" + table_csv(t) for name, t in self.tables.items()},
-            **self.extra_files,
-            "report.html": self.html,
-        }
-        if not overwrite and (taken := [name for name in files if (root / name).exists()]):
-            raise FileExistsError(f"{root / taken[0]} already exists; choose a new folder")
-        for name, content in files.items():
-            (root / name).parent.mkdir(parents=True, exist_ok=True)
-            with staged_file(root / name) as staging:
+        contents = self._files()
+        for name in contents:
+            if not overwrite and (root / name).exists():
+                raise FileExistsError(f"{root / name} already exists; choose a new folder")
+        for name, content in contents.items():
+            path = root / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with staged_file(path) as staging:
                 if isinstance(content, Figure):
-                    content.savefig(staging, format=name[-3:], dpi=110)
+                    content.savefig(staging, format=path.suffix.lstrip("."), dpi=FILE_DPI)
                 else:
-                    text = content() if callable(content) else content
-                    staging.write_text(text, encoding="utf-8", newline="\n")
+                    staging.write_text(content(), encoding="utf-8", newline="\n")
+
+    def _files(self) -> dict[str, Figure | Callable[[], str]]:
+        files: dict[str, Figure | Callable[[], str]] = {}
+        for name, figure in self.figures.items():
+            files[f"{name}.png"] = figure
+            files[f"{name}.pdf"] = figure
+        for name, table in self.tables.items():
+            files[f"tables/{name}.csv"] = partial(_excel_csv, table)
+        return {**files, **self.extra_files, "report.html": self.html}
+
+
+def _excel_csv(table: Table) -> str:
+    """The byte-order mark is what makes Excel read a CSV file as UTF-8."""
+    return "\ufeff" + table_csv(table)

@@ -4,102 +4,127 @@ from __future__ import annotations
 
 from dataclasses import astuple
 from string import ascii_uppercase as LETTERS
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from structlens_fast.report.document import Report
 from structlens_fast.report.figures import label_axes, panels
-from structlens_fast.report.tables import Table
-from structlens_fast.studies.trajectories import Dynamics, QuestionSet
+from structlens_fast.report.tables import Row, Table, spaced
+from structlens_fast.results.dynamics import Dynamics, QuestionSet, Trace
+from structlens_fast.results.statistics import Line
 
-_OUTCOMES = ((True, "correct", "#0072b2"), (False, "incorrect", "#d55e00"))
+_BAR_WIDTH = 0.4
+_WIDTH_WITH_LEGEND = 8.5  # inches
+# matplotlib has ten colours, so every ten sets get another marker.
+_COLOUR_COUNT = 10
+_MARKERS = "os^"
+
+
+class _Outcome(NamedTuple):
+    correct: bool
+    name: str
+    colour: str
+    bar_offset: float
+
+
+_OUTCOMES = (
+    _Outcome(True, "correct", "#0072b2", -_BAR_WIDTH / 2),
+    _Outcome(False, "incorrect", "#d55e00", _BAR_WIDTH / 2),
+)
 
 
 def _trajectories(sets: list[QuestionSet], title: str) -> Figure:
-    figure, axes = panels(len(sets), title)
-    for panel, found in zip(axes, sets, strict=True):
-        for correct, name, colour in _OUTCOMES:
-            if curves := found.trajectories(correct):
-                panel.plot(curves[0], color=colour, label=f"{name}: top label")
-                panel.plot(curves[1], "--", color=colour, label=f"{name}: the rest")
-        label_axes(panel, found.name, "layer", "probability among the labels")
-        panel.set_ylim(0, 1)
-    axes[0].legend(fontsize="small")
+    figure, all_axes = panels(len(sets), title)
+    for axes, questions in zip(all_axes, sets, strict=True):
+        for outcome in _OUTCOMES:
+            curves = questions.trajectories(outcome.correct)
+            if curves:
+                axes.plot(curves.top, color=outcome.colour, label=f"{outcome.name}: top label")
+                axes.plot(
+                    curves.rest, "--", color=outcome.colour, label=f"{outcome.name}: the rest"
+                )
+        label_axes(axes, questions.name, "layer", "probability among the labels")
+        axes.set_ylim(0, 1)
+    all_axes[0].legend(fontsize="small")
     return figure
 
 
 def _depths(sets: list[QuestionSet], title: str) -> Figure:
-    figure, axes = panels(len(sets), title)
-    for panel, found in zip(axes, sets, strict=True):
-        layers = len(found.kept[0].probabilities)
-        for correct, name, colour in _OUTCOMES:
-            if depths := found.depths(correct):
+    figure, all_axes = panels(len(sets), title)
+    for axes, questions in zip(all_axes, sets, strict=True):
+        layers = len(questions.kept[0].probabilities)
+        for outcome in _OUTCOMES:
+            depths = questions.depths(outcome.correct)
+            if depths:
                 shares = np.bincount(depths, minlength=layers) / len(depths)
-                panel.bar(
-                    np.arange(layers) + 0.2 - 0.4 * correct, shares, 0.4, color=colour, label=name
-                )
-        label_axes(panel, found.name, "prediction depth (layer)", "share of answers")
-    axes[0].legend(fontsize="small")
+                places = np.arange(layers) + outcome.bar_offset
+                axes.bar(places, shares, _BAR_WIDTH, color=outcome.colour, label=outcome.name)
+        label_axes(axes, questions.name, "prediction depth (layer)", "share of answers")
+    all_axes[0].legend(fontsize="small")
     return figure
 
 
-def _kappa(result: Dynamics, title: str) -> Figure:
-    figure, (panel,) = panels(1, title)
-    sets = [found for found in result.sets if found.depth_difference is not None]
-    points = [
-        panel.plot(found.kappa, found.depth_difference, "os^"[number // 10 % 3])[0]
-        for number, found in enumerate(sets)
-    ]
-    figure.set_figwidth(8.5)
-    legend = figure.legend(
-        points, [s.name for s in sets], loc="outside right center", fontsize="small"
-    )
+def _kappa(sets: list[QuestionSet], fit: Line | None, title: str) -> Figure:
+    figure, (axes,) = panels(1, title)
+    figure.set_figwidth(_WIDTH_WITH_LEGEND)
+    coordinates = np.array([[each.kappa, each.depth_difference] for each in sets])
+    points = []
+    for number, (kappa, difference) in enumerate(coordinates):
+        points += axes.plot(kappa, difference, _MARKERS[number // _COLOUR_COUNT % len(_MARKERS)])
+    names = [each.name for each in sets]
+    legend = figure.legend(points, names, loc="outside right center", fontsize="small")
     for text in legend.get_texts():
         text.set_parse_math(False)
-    panel.set(xlabel="kappa", ylabel="depth of incorrect - correct answers")
-    if fit := result.kappa_fit():
-        ends = np.array(panel.get_xlim())
-        panel.plot(ends, fit[0] * ends + fit[1], color="grey")
-        panel.set_title(f"slope {fit[0]:.2f}, p = {fit[2]:.2g}")
+    axes.set(xlabel="kappa", ylabel="depth of incorrect - correct answers")
+    if fit:
+        ends = np.array(axes.get_xlim())
+        axes.plot(ends, fit.slope * ends + fit.intercept, color="grey")
+        axes.set_title(f"slope {fit.slope:.2f}, p = {fit.p_value:.2g}")
     return figure
 
 
-def _tables(result: Dynamics) -> dict[str, Table]:
-    fit, test = result.kappa_fit(), result.border_test()
-    tables = {
-        "sets": Table(
-            "Incorrectness and prediction depth",
-            [
-                "set",
-                "asked",
-                "kept",
-                "accuracy",
-                "kappa",
-                "depth difference",
-                "r",
-                "s.e.",
-                "p",
-                "remark",
-            ],
-            [
-                [
-                    s.name,
-                    s.asked,
-                    len(s.kept),
-                    s.accuracy,
-                    s.kappa,
-                    s.depth_difference,
-                    *s.depth_correlation,
-                    s.remark,
-                ]
-                for s in result.sets
-            ],
-            f"Depth difference against kappa: slope {fit[0]:.3f}, p = {fit[2]:.3g}."
-            if fit
-            else "A line of depth difference against kappa needs three sets with both outcomes.",
-        )
-    }
+def _set_row(questions: QuestionSet) -> Row:
+    counts = [questions.asked, len(questions.kept)]
+    scores = [questions.accuracy, questions.kappa, questions.depth_difference]
+    return [questions.name, *counts, *scores, *questions.depth_correlation, questions.remark]
+
+
+def _set_table(sets: list[QuestionSet], fit: Line | None) -> Table:
+    note = "A line of depth difference against kappa needs three sets with both outcomes."
+    if fit:
+        note = f"Depth difference against kappa: slope {fit.slope:.3f}, p = {fit.p_value:.3g}."
+    scores = ["accuracy", "kappa", "depth difference", "r", "s.e.", "p"]
+    return Table(
+        "Incorrectness and prediction depth",
+        ["set", "asked", "kept", *scores, "remark"],
+        [_set_row(questions) for questions in sets],
+        note,
+    )
+
+
+def _question_row(trace: Trace) -> Row:
+    labels = [LETTERS[trace.answer], LETTERS[trace.choice]]
+    return [trace.set, trace.question, *labels, trace.kept, trace.depth, spaced(trace.borders)]
+
+
+def dynamics_report(result: Dynamics) -> Report:
+    lens = "logit" if result.settings["lens"] == "logit" else "tuned"
+    title = f"{result.settings['model']}, {lens} lens"
+    fit = result.kappa_fit()
+
+    figures = {}
+    answered = [questions for questions in result.sets if questions.kept]
+    if answered:
+        figures["trajectories"] = _trajectories(answered, title)
+        figures["depths"] = _depths(answered, title)
+    with_both_outcomes = [each for each in answered if each.depth_difference is not None]
+    if with_both_outcomes:
+        figures["kappa"] = _kappa(with_both_outcomes, fit, title)
+
+    tables = {"sets": _set_table(result.sets, fit)}
+    test = result.border_test()
     if test:
         tables["borders"] = Table(
             "Decisions that fall on an island border",
@@ -107,32 +132,11 @@ def _tables(result: Dynamics) -> dict[str, Table]:
             [list(astuple(test))],
             "Permutation tests: of each question's layers, and of the depths among questions.",
         )
+    summary = list(tables)
     tables["questions"] = Table(
         "Questions",
         ["set", "question", "answer", "choice", "kept", "depth", "island borders"],
-        [
-            [
-                t.set,
-                t.question,
-                LETTERS[t.answer],
-                LETTERS[t.choice],
-                t.kept,
-                t.depth,
-                " ".join(map(str, t.borders)),
-            ]
-            for t in result.traces
-        ],
+        [_question_row(trace) for trace in result.traces],
         "Depths and borders are layers. A border is the first layer of an island.",
     )
-    return tables
-
-
-def dynamics_report(result: Dynamics) -> Report:
-    lens = "logit" if result.settings["lens"] == "logit" else "tuned"
-    title, tables = f"{result.settings['model']}, {lens} lens", _tables(result)
-    figures = {}
-    if sets := [found for found in result.sets if found.kept]:
-        figures = {"trajectories": _trajectories(sets, title), "depths": _depths(sets, title)}
-    if any(found.depth_difference is not None for found in sets):
-        figures["kappa"] = _kappa(result, title)
-    return Report(title, result.settings, figures, tables, list(tables)[:-1])
+    return Report(title, result.settings, figures, tables, summary)

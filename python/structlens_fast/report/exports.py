@@ -6,10 +6,9 @@ import csv
 import io
 import json
 import math
-from typing import Any
 
-from structlens_fast.report.tables import Table, printable
-from structlens_fast.studies.results import Sample
+from structlens_fast.report.tables import Cell, Table, printable
+from structlens_fast.results.analysis import Sample
 
 
 def viewer_json(sample: Sample) -> str:
@@ -31,7 +30,7 @@ def conllu(sample: Sample) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _cell(value: Any) -> Any:
+def _cell(value: Cell) -> Cell:
     if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
         return "'" + value  # or a spreadsheet would run it as a formula
     return "" if isinstance(value, float) and math.isnan(value) else value

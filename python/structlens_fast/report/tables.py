@@ -3,44 +3,55 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
-from structlens_fast.studies.results import Analysis
+Cell: TypeAlias = str | int | float | None
+Row: TypeAlias = Sequence[Cell]
+
+_SMALLEST_IN_FOUR_DECIMALS = 5e-5
+_LARGE = 10
 
 
 @dataclass(frozen=True)
 class Table:
+    """A title, the names of the columns, the rows, and a note on how to read them."""
+
     title: str
     columns: list[str]
-    rows: list[list[Any]]
+    rows: list[Row]
     note: str = ""
 
-    def records(self) -> list[dict[str, Any]]:
+    def records(self) -> list[dict[str, Cell]]:
+        """Each row as a dict, by column name."""
         return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
+
+
+def numbered_rows(columns: Iterable[Iterable[float]]) -> list[Row]:
+    """One row for each layer or block: its number, and its value in each of the `columns`."""
+    rows = zip(*columns, strict=True)
+    return [[number, *map(float, values)] for number, values in enumerate(rows)]
+
+
+def spaced(numbers: Iterable[int]) -> str:
+    return " ".join(str(number) for number in numbers)
 
 
 def printable(text: str) -> str:
     """`text` with control characters spelled out, as `\\n`."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
-def shown(value: Any) -> str:
-    """A cell as a person reads it. What is undefined shows as a dash."""
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return "-"
-    if isinstance(value, float):
-        return (
-            f"{value:.1e}" if 0 < abs(value) < 5e-5 else f"{value:.{4 if abs(value) < 10 else 2}f}"
-        )
-    return str(value)
-
-
-def influence_table(result: Analysis) -> Table:
-    curves = zip(*(curve.tolist() for curve in result.influence.values()), strict=True)
-    return Table(
-        "Influence per block",
-        ["block", *result.metrics],
-        [[block, *values] for block, values in enumerate(curves)],
-        "Block i turns layer i into layer i + 1. Low influence means little change.",
+    return "".join(
+        character if character.isprintable() else character.encode("unicode_escape").decode()
+        for character in text
     )
+
+
+def shown(value: Cell) -> str:
+    """A cell as a person reads it. What is undefined shows as a dash."""
+    if not isinstance(value, float):
+        return "-" if value is None else str(value)
+    if math.isnan(value):
+        return "-"
+    if 0 < abs(value) < _SMALLEST_IN_FOUR_DECIMALS:
+        return f"{value:.1e}"
+    return f"{value:.4f}" if abs(value) < _LARGE else f"{value:.2f}"

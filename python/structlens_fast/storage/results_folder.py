@@ -77,7 +77,7 @@ def pack_json(value: object) -> Array:
     return np.frombuffer(json.dumps(value).encode(), dtype=np.uint8)
 
 
-def unpack_json(array: Array) -> Any:
+def unpack_json(array: Array) -> Any:  # noqa: ANN401 (as json.loads)
     return json.loads(array.tobytes())
 
 

@@ -1,1 +1,1 @@
-"""Experiments on models, and their results on disk."""
+"""One file or folder per command, and what they share: pipeline, scoring and least_squares."""

@@ -2,85 +2,64 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from structlens_fast._checks import check_choice, thread_count
+from structlens_fast._types import PathLike
 from structlens_fast.data.texts import as_texts
 from structlens_fast.feedback import Progress, no_progress, notice
-from structlens_fast.layers.similarity import LayerComparison, as_metrics, check_finite
-from structlens_fast.layers.vectors import CKA_MIN_TOKENS
-from structlens_fast.models.anatomy import blocks_of, refuse_encoder_decoder
-from structlens_fast.models.capture import stream_layers
-from structlens_fast.models.loading import evaluating, open_model
-from structlens_fast.models.tokens import digest, encode, plan_batches
-from structlens_fast.storage.files import PathLike
+from structlens_fast.layers.metrics import METRIC_BY_NAME, as_metrics
+from structlens_fast.models.anatomy import refuse_encoder_decoder
+from structlens_fast.models.edits import evaluating
+from structlens_fast.models.loading import Loading, open_model
+from structlens_fast.models.text.encoder import Encoder
+from structlens_fast.models.types import Dtype, ModelSource, TokenizerSource
+from structlens_fast.results.analysis import Analysis, Sample
+from structlens_fast.runs.batches import Batch, plan_batches
+from structlens_fast.runs.budget import Budget, Estimator
+from structlens_fast.runs.run import Run, fingerprint
 from structlens_fast.storage.results_folder import Record
-from structlens_fast.studies.budget import Budget
-from structlens_fast.studies.results import Analysis, Sample
-from structlens_fast.studies.runner import run_batches
-from structlens_fast.trees.inputs import check_choice, thread_count
-from structlens_fast.trees.layer_tree import DIRECTIONS, EdgeScores, layer_tree
+from structlens_fast.studies.pipeline import Method, compare_layers
+from structlens_fast.trees.token_trees import EdgeScores, TreeRule
 
 
-@dataclass(frozen=True)
-class Method:
-    """How a sample's layers become trees and similarities."""
-
-    metrics: tuple[str, ...]
-    adjacent: bool = False
-    final_norm: bool = False
-    threads: int | None = None
-    direction: str = "forward"
-    edge_scores: EdgeScores | None = None
-
-    def comparison(self) -> LayerComparison:
-        return LayerComparison(self.metrics, self.adjacent, self.threads)
-
-    def add_layer(self, comparison: LayerComparison, layer: int, states: Any) -> None:
-        check_finite(states, layer)
-        scored = states.clone() if self.edge_scores else states  # the function may write to it
-        try:
-            heads = layer_tree(scored, self.direction, self.edge_scores, self.threads)
-        except ValueError as error:
-            raise ValueError(f"layer {layer}: {error}") from error
-        comparison.add(states, heads)
-
-    def compare(
-        self,
-        model: Any,
-        batch: Sequence[Sequence[int]],
-        after_layer: Callable[[int], None] | None = None,
-    ) -> list[LayerComparison]:
-        """Runs one batch, building each layer's trees as the layer is produced."""
-        comparisons = [self.comparison() for _ in batch]
-
-        def on_layer(layer: int, states: Any) -> None:
-            for comparison, ids, rows in zip(comparisons, batch, states, strict=True):
-                self.add_layer(comparison, layer, rows[: len(ids)].clone())
-            if after_layer:
-                after_layer(layer)
-
-        stream_layers(model, batch, on_layer, final_norm=self.final_norm)
-        return comparisons
-
-
-def _describe(function: EdgeScores) -> str:
+def _describe(function: EdgeScores | None) -> str | None:
     """A name that tells two lambdas apart, so that a run does not resume with another one."""
+    if function is None:
+        return None
     name = getattr(function, "__qualname__", type(function).__qualname__)
-    if (code := getattr(function, "__code__", None)) is None:
+    code = getattr(function, "__code__", None)
+    if code is None:
         return name
     constants = [repr(value) for value in code.co_consts if not hasattr(value, "co_code")]
-    return f"{name} {digest([code.co_code.hex(), code.co_names, constants])}"
+    return f"{name} {fingerprint([code.co_code.hex(), code.co_names, constants])}"
+
+
+def _check_lengths(method: Method, lengths: Sequence[int]) -> None:
+    longest = max(lengths)
+    method.rule.check_length(longest)
+    for name in method.metrics:
+        metric = METRIC_BY_NAME[name]
+        if metric.max_tokens is not None and longest > metric.max_tokens:
+            raise ValueError(
+                f"{name} takes at most {metric.max_tokens:,} tokens, not {longest:,}; use other "
+                "metrics (--metric edge-edit) or fewer tokens (--max-tokens)"
+            )
+        too_short = [length for length in lengths if length < metric.min_tokens]
+        if too_short:
+            notice(
+                f"{metric.title} needs at least {metric.min_tokens} tokens, so it leaves out "
+                f"{len(too_short)} of the texts"
+            )
 
 
 def analyze(
-    model: Any,
+    model: ModelSource,
     texts: str | Iterable[str],
     *,
-    tokenizer: Any = None,
+    tokenizer: TokenizerSource | None = None,
     metrics: str | Iterable[str] | None = None,
     pairs: str = "all",
     direction: str = "forward",
@@ -93,7 +72,7 @@ def analyze(
     max_memory: float = 16,
     out: PathLike | None = None,
     device: str | None = None,
-    dtype: Any = None,
+    dtype: Dtype | None = None,
     trust_remote_code: bool = False,
     threads: int | None = None,
     progress: Progress = no_progress,
@@ -134,54 +113,50 @@ def analyze(
         Called with a stage's name, the steps done and the steps in all.
     """
     check_choice(pairs, ("all", "adjacent"), "pairs")
-    check_choice(direction, DIRECTIONS, "direction")
     method = Method(
-        as_metrics(metrics),
-        pairs == "adjacent",
-        final_norm,
-        thread_count(threads),
-        direction,
-        edge_scores,
+        metrics=as_metrics(metrics),
+        adjacent=pairs == "adjacent",
+        final_norm=final_norm,
+        rule=TreeRule(direction, edge_scores),
+        threads=threads,
     )
+    budget = Budget(max_minutes, max_memory)
+    cores = thread_count(threads)
     texts = as_texts(texts)
+
     loaded = open_model(
-        model,
-        tokenizer,
-        device=device,
-        dtype=dtype,
-        trust_remote_code=trust_remote_code,
-        needs_head=False,
+        model, tokenizer, Loading(device, dtype, trust_remote_code), needs_head=False
     )
     refuse_encoder_decoder(loaded.model, "analyze")
-    ids, tokens = encode(loaded.model, loaded.tokenizer, texts, max_tokens, chat)
-    lengths = [len(sample) for sample in ids]
-    if "cka" in method.metrics and (short := sum(n < CKA_MIN_TOKENS for n in lengths)):
-        notice(f"CKA needs at least {CKA_MIN_TOKENS} tokens, so it leaves out {short} of the texts")
-    Budget(loaded.model, method).check(lengths, max_minutes, max_memory)
+    encoder = Encoder.of(loaded, chat=chat, max_tokens=max_tokens)
+    encoded = encoder.texts(texts)
+    lengths = [len(text.ids) for text in encoded]
+    _check_lengths(method, lengths)
+    budget.check(Estimator(loaded.model, method.work, method.adjacent, cores), lengths)
     batches = plan_batches(lengths, batch_size)
-    layers = len(blocks_of(loaded.model)) + 1
     settings = {
         **loaded.identity(),
         "metrics": list(method.metrics),
         "pairs": pairs,
         "direction": direction,
-        "edge_scores": edge_scores and _describe(edge_scores),
-        "max_tokens": None if max_tokens is None else int(max_tokens),
+        "edge_scores": _describe(edge_scores),
+        "max_tokens": encoder.max_tokens,
         "chat": bool(chat),
         "final_norm": bool(final_norm),
         "batch_size": int(batch_size),
-        "inputs": digest(ids),
+        "inputs": fingerprint([text.ids for text in encoded]),
     }
 
-    def compute(batch: Sequence[int]) -> list[Record]:
-        comparisons = method.compare(
-            loaded.model, [ids[i] for i in batch], lambda done: progress("layers", done + 1, layers)
-        )
+    def compute(batch: Batch) -> list[Record]:
+        chosen = [encoded[index] for index in batch]
+        comparisons = compare_layers(loaded.model, [text.ids for text in chosen], method, progress)
         return [
-            Sample(tokens[i], np.stack(comparison.trees), comparison.finish()).to_record()
-            for i, comparison in zip(batch, comparisons, strict=True)
+            Sample(text.pieces, np.stack(comparison.trees), comparison.similarity()).to_record()
+            for text, comparison in zip(chosen, comparisons, strict=True)
         ]
 
     with evaluating(loaded.model, threads):
-        records = run_batches("analysis", settings, batches, compute, out, progress)
+        records = Run(out, threads, progress).over_batches(
+            Analysis.kind, settings, batches, compute
+        )
     return Analysis.from_records(records, settings)

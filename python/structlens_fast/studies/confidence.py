@@ -2,57 +2,61 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+import dataclasses
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from structlens_fast._checks import as_count
+from structlens_fast._types import PathLike
 from structlens_fast.data.texts import as_texts
 from structlens_fast.feedback import Progress, no_progress
-from structlens_fast.layers.similarity import as_metrics, influence_of
-from structlens_fast.models.ablation import skipped_probabilities
-from structlens_fast.models.anatomy import context_length, refuse_encoder_decoder
-from structlens_fast.models.capture import watching
-from structlens_fast.models.loading import evaluating, open_model
-from structlens_fast.models.scoring import greedy, step
+from structlens_fast.layers.metrics import as_metrics
+from structlens_fast.models.ablation import Ablation
+from structlens_fast.models.anatomy import refuse_encoder_decoder
+from structlens_fast.models.edits import evaluating
+from structlens_fast.models.loading import Loading, LoadingKeywords, open_model
 from structlens_fast.models.spans import Spans
-from structlens_fast.models.tokens import digest, encode_ends
-from structlens_fast.storage.files import PathLike
+from structlens_fast.models.text.encoder import Encoder
+from structlens_fast.models.types import Ids, ModelSource, TokenizerSource
+from structlens_fast.results.confidence import Confidence
+from structlens_fast.runs.batches import Batch, one_by_one
+from structlens_fast.runs.run import Run, fingerprint
 from structlens_fast.storage.results_folder import Record
-from structlens_fast.studies.analysis import Method
-from structlens_fast.studies.runner import run_batches
-from structlens_fast.studies.scores import Confidence
-from structlens_fast.trees.inputs import as_count
+from structlens_fast.studies.pipeline import BatchComparison, Method
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
-def _measure(spans: Spans, ids: list[int], method: Method, new_tokens: int) -> Record:
-    layers: list[Any] = []
-    with watching(spans.model, lambda _, states: layers.append(states.clone())):
-        dense = step(spans.model, ids, 1, keep=new_tokens > 1)
-    if layers[-1].shape != layers[0].shape:  # Gemma 4 ran its last blocks on one token only
-        layers.clear()
-        with watching(spans.model, lambda _, states: layers.append(states.clone())):
-            dense = step(spans.model, ids, len(ids), keep=new_tokens > 1)
-    comparison = method.comparison()
-    for number, states in enumerate(layers):
-        method.add_layer(comparison, number, states[0])
-    if spans.streams > 1:  # a resumed pass needs all of Gemma 3n's streams
-        layers = [spans.advance(ids, None, 0, 0)]
-        for block in range(len(spans.blocks)):
-            layers.append(spans.advance(ids, layers[-1], block, block + 1))
-    skipped = [np.mean(p) for p in skipped_probabilities(spans, ids, layers, dense, new_tokens)]
+def _measure(spans: Spans, ids: Ids, method: Method, new_tokens: int) -> Record:
+    ablation = Ablation(spans, ids, new_tokens)
+    comparison = BatchComparison(method, [len(ids)])
+    for layer, states in enumerate(ablation.layers):
+        comparison.add(layer, states)
+    skipped = [np.mean(ablation.probabilities_without(block)) for block in range(spans.depth)]
     return {
-        "dense": np.array(np.mean(greedy(spans.model, dense, new_tokens)[1])),
+        "dense": np.array(np.mean(ablation.dense_probabilities())),
         "skipped": np.array(skipped),
-        **{metric: influence_of(matrix) for metric, matrix in comparison.finish().items()},
+        **comparison.samples[0].influence(),
     }
 
 
+def _leaving_room(encoder: Encoder, new_tokens: int) -> Encoder:
+    """The model reads every generated token but the last, so the prompt gets the rest."""
+    if encoder.context is None:
+        return encoder
+    if new_tokens > encoder.context:
+        raise ValueError(f"max_new_tokens must be at most the model's context, {encoder.context}")
+    return dataclasses.replace(encoder, context=encoder.context - (new_tokens - 1))
+
+
 def confidence(
-    model: Any,
+    model: ModelSource,
     prompts: str | Iterable[str],
     *,
-    tokenizer: Any = None,
+    tokenizer: TokenizerSource | None = None,
     metrics: str | Iterable[str] | None = None,
     max_new_tokens: int = 1,
     max_tokens: int | None = None,
@@ -60,35 +64,40 @@ def confidence(
     out: PathLike | None = None,
     threads: int | None = None,
     progress: Progress = no_progress,
-    **loading: Any,
+    **loading: Unpack[LoadingKeywords],
 ) -> Confidence:
     """Skip each block in turn, and set the loss of confidence against the block's influence.
 
-    Confidence is the mean probability of up to `max_new_tokens` greedily generated tokens. A prompt
-    past `max_tokens` or the context loses its start. The other arguments are those of `analyze`.
+    Parameters
+    ----------
+    prompts : str or iterable of str
+        One sample each. A prompt past `max_tokens` or the model's context loses its start.
+    max_new_tokens : int
+        Confidence is the mean probability of up to this many greedily generated tokens.
+
+    Notes
+    -----
+    The other arguments are those of `analyze`.
     """
     method = Method(as_metrics(metrics), adjacent=True, threads=threads)
-    texts, new_tokens = as_texts(prompts), as_count(max_new_tokens, "max_new_tokens")
-    loaded = open_model(model, tokenizer, **loading)
+    texts = as_texts(prompts)
+    new_tokens = as_count(max_new_tokens, "max_new_tokens")
+    loaded = open_model(model, tokenizer, Loading(**loading))
     refuse_encoder_decoder(loaded.model, "confidence")
-    if (context := context_length(loaded.model)) is not None:
-        if new_tokens > context:
-            raise ValueError(f"max_new_tokens must be at most the model's context, {context}")
-        max_tokens = min(max_tokens or context, context - new_tokens + 1)
-    ids = encode_ends(loaded.model, loaded.tokenizer, texts, max_tokens, chat)
+    encoder = _leaving_room(Encoder.of(loaded, chat=chat, max_tokens=max_tokens), new_tokens)
+    ids = encoder.prompts([encoder.render(text) for text in texts])
     settings = {
         **loaded.identity(),
         "metrics": list(method.metrics),
         "max_new_tokens": new_tokens,
-        "inputs": digest(ids),
+        "inputs": fingerprint(ids),
     }
     with evaluating(loaded.model, threads):
         spans = Spans(loaded.model)
 
-        def compute(batch: Sequence[int]) -> list[Record]:
+        def compute(batch: Batch) -> list[Record]:
             return [_measure(spans, ids[index], method, new_tokens) for index in batch]
 
-        batches = [[index] for index in range(len(ids))]
-        return Confidence(
-            run_batches(Confidence.kind, settings, batches, compute, out, progress), settings
-        )
+        run = Run(out, threads, progress)
+        records = run.over_batches(Confidence.kind, settings, one_by_one(len(ids)), compute)
+    return Confidence(records, settings)

@@ -3,115 +3,135 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
 
-from structlens_fast.data.corpus import Corpus, answered, read_corpora, sample
+from structlens_fast._checks import as_count
+from structlens_fast._sampling import draw
+from structlens_fast._types import PathLike
+from structlens_fast.data.corpus import Corpus, Sources, answered, read_corpora
 from structlens_fast.data.items import Question
-from structlens_fast.data.prompts import ANSWER_CUE, single_letter_prompt
+from structlens_fast.data.prompts import ANSWER_CUE, BRACKET_CUE, single_letter_prompt
 from structlens_fast.feedback import Progress, no_progress, notice
-from structlens_fast.layers.similarity import check_finite
 from structlens_fast.models.capture import run_stack, watching
+from structlens_fast.models.edits import evaluating
 from structlens_fast.models.lens import Lens
-from structlens_fast.models.loading import Loaded, evaluating, open_model
-from structlens_fast.models.tokens import (
-    digest,
-    in_chat,
-    label_ids,
-    plan_batches,
-    token_ids,
-    token_limit,
-)
-from structlens_fast.storage.files import PathLike
+from structlens_fast.models.loading import Loading, LoadingKeywords, open_model
+from structlens_fast.models.text.encoder import Encoder
+from structlens_fast.models.types import Ids, ModelSource, TokenizerSource
+from structlens_fast.results.dynamics import Dynamics
+from structlens_fast.runs.batches import Batch, plan_batches
+from structlens_fast.runs.run import Run, fingerprint
 from structlens_fast.storage.results_folder import Record, pack_json
-from structlens_fast.studies.lens_view import borders_of, edge_islands
-from structlens_fast.studies.runner import run_batches
-from structlens_fast.studies.trajectories import Dynamics
-from structlens_fast.trees.inputs import as_count
+from structlens_fast.studies.pipeline import BORDER_METRIC, BatchComparison, Method, island_borders
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_BIASES_IN_FINGERPRINT = 8
 
 
-@dataclass(frozen=True)
-class _Asked:
-    set: int
+class _Set(NamedTuple):
+    name: str
+    questions: list[Question]
+    shows_context: bool  # where that is optional
+
+
+class _Asked(NamedTuple):
+    set_number: int
     question: Question
-    ids: list[int]
-    labels: list[int]
+    ids: Ids
+    labels: Ids
 
 
-def _sets(
-    corpora: list[Corpus], samples: int | None, seed: int
-) -> list[tuple[str, list[Question], bool]]:
-    """Each set's name, its questions, and whether optional contexts are shown."""
+def _sets(corpora: list[Corpus], samples: int | None, seed: int) -> list[_Set]:
+    """A set is named by the end of its path, unless two would then share a name."""
     names = ["/".join(os.path.normpath(corpus.name).split(os.sep)[-2:]) for corpus in corpora]
     if len(set(names)) < len(names):
         names = [corpus.name for corpus in corpora]
     sets = []
     for name, corpus in zip(names, corpora, strict=True):
-        questions = sample(answered(corpus).items, samples, seed)
-        sets.append((name, questions, False))
+        questions = draw(answered(corpus).items, samples, seed)
+        sets.append(_Set(name, questions, shows_context=False))
         if any(question.context_optional for question in questions):
-            sets.append((f"{name} with context", questions, True))
+            sets.append(_Set(f"{name} with context", questions, shows_context=True))
     return sets
 
 
-def _ask(
-    loaded: Loaded, question: Question, context: bool, chat: bool
-) -> tuple[list[int], list[int]]:
-    prompt, tokenizer = single_letter_prompt(question, context), loaded.tokenizer
-    if loaded.model.config.is_encoder_decoder:  # whose label is the target, not a continuation
-        return token_ids(tokenizer, prompt), label_ids(tokenizer, "", question.labels)
-    if chat:
-        prompt = in_chat(tokenizer, prompt.removesuffix(f"\n{ANSWER_CUE}"), ANSWER_CUE)
-    ids = token_ids(tokenizer, f"{prompt} [", special=not chat)
-    return ids, label_ids(tokenizer, f"{ANSWER_CUE} [", question.labels)
-
-
-def _trace(lens: Lens, batch: list[_Asked], k: int, seed: int, threads: int | None) -> list[Record]:
-    decoder_only, method = not lens.model.config.is_encoder_decoder, edge_islands(threads)
-    comparisons = [method.comparison() for _ in batch]
-    ends = [len(asked.ids) - 1 if decoder_only else 0 for asked in batch]
-    last_states = []
-
-    def on_layer(layer: int, states: torch.Tensor) -> None:
-        last_states.append(states[range(len(batch)), ends])
-        for comparison, rows, end in zip(comparisons, states, ends, strict=True):
-            if decoder_only:
-                method.add_layer(comparison, layer, rows[: end + 1])
+def _ask(sets: list[_Set], encoder: Encoder, decoder_only: bool) -> list[_Asked]:
+    """A decoder continues the prompt with a label. For an encoder-decoder, that is the target."""
+    numbered = []
+    prompts = []
+    for number, each in enumerate(sets):
+        for question in each.questions:
+            posed = single_letter_prompt(question, each.shows_context)
+            if not decoder_only:
+                prompts.append(f"{posed}\n{ANSWER_CUE}")
+            elif encoder.chat:
+                prompts.append(encoder.render(posed) + BRACKET_CUE)
             else:
-                check_finite(rows, layer)
+                prompts.append(f"{posed}\n{BRACKET_CUE}")
+            numbered.append((number, question))
+    ending = BRACKET_CUE if decoder_only else ""
+    return [
+        _Asked(number, question, ids, encoder.labels(ending, question.labels))
+        for (number, question), ids in zip(numbered, encoder.prompts(prompts), strict=True)
+    ]
 
-    with watching(lens.model, on_layer, all_streams=True):
-        run_stack(lens.model, [asked.ids for asked in batch])
-    rows = sorted({label for asked in batch for label in asked.labels})
-    final = lens(last_states[-1], lens.depth)
-    inner = [lens(states, layer, rows) for layer, states in enumerate(last_states[:-1])]
-    logits = torch.stack([*inner, final[:, rows]], dim=1).cpu().double()
-    records = []
-    for index, asked in enumerate(batch):
-        own = logits[index][:, [rows.index(label) for label in asked.labels]]
-        borders = borders_of(comparisons[index], k, seed) if decoder_only else []
-        records.append(
-            {
-                "set": np.array(asked.set),
+
+@dataclass(frozen=True)
+class _Tracer:
+    lens: Lens
+    k: int
+    seed: int
+    threads: int | None
+
+    def trace(self, batch: list[_Asked]) -> list[Record]:
+        layers, borders = self._read(batch)
+        # The inner layers need only the labels' logits, which saves most of the head's work.
+        labels = sorted({label for asked in batch for label in asked.labels})
+        inner = [self.lens(states, layer, labels) for layer, states in enumerate(layers[:-1])]
+        final = self.lens(layers[-1], self.lens.depth)
+        logits = torch.stack([*inner, final[:, labels]], dim=1).cpu().double()
+        records = []
+        for row, asked in enumerate(batch):
+            own_labels = [labels.index(label) for label in asked.labels]
+            record = {
+                "set": np.array(asked.set_number),
                 "question": pack_json(asked.question.text),
                 "answer": np.array(asked.question.answer),
-                "kept": np.array(int(final[index].argmax()) in asked.labels),
-                "probabilities": own.softmax(-1).numpy(),
-                "borders": np.array(borders, dtype=np.int32),
+                "kept": np.array(int(final[row].argmax()) in asked.labels),
+                "probabilities": logits[row][:, own_labels].softmax(-1).numpy(),
+                "borders": np.array(borders[row], dtype=np.int32),
             }
-        )
-    return records
+            records.append(record)
+        return records
+
+    def _read(self, batch: list[_Asked]) -> tuple[list[torch.Tensor], list[list[int]]]:
+        """Each layer's states [batch, width] that predict the label, and each prompt's borders."""
+        model = self.lens.model
+        decoder_only = not model.config.is_encoder_decoder
+        lengths = [len(asked.ids) if decoder_only else 1 for asked in batch]
+        comparison = BatchComparison(Method((BORDER_METRIC,), threads=self.threads), lengths)
+        layers = []
+
+        def on_layer(layer: int, states: torch.Tensor) -> None:
+            layers.append(states[range(len(batch)), [length - 1 for length in lengths]])
+            comparison.add(layer, states)
+
+        with watching(model, on_layer, all_streams=True):
+            run_stack(model, [asked.ids for asked in batch])
+        return layers, [island_borders(sample, self.k, self.seed) for sample in comparison.samples]
 
 
 def dynamics(
-    model: Any,
-    data: Any,
+    model: ModelSource,
+    data: Sources,
     *,
-    tokenizer: Any = None,
+    tokenizer: TokenizerSource | None = None,
     lens: PathLike | None = None,
     samples: int | None = 200,
     k: int = 3,
@@ -122,7 +142,7 @@ def dynamics(
     out: PathLike | None = None,
     threads: int | None = None,
     progress: Progress = no_progress,
-    **loading: Any,
+    **loading: Unpack[LoadingKeywords],
 ) -> Dynamics:
     """Trace each answer label's probability through the layers, for sets of questions.
 
@@ -137,39 +157,38 @@ def dynamics(
     k : int
         Edge-Edit islands per question, for decoder-only models.
 
+    Notes
+    -----
     The other arguments are those of `analyze`.
     """
-    as_count(k, "k", minimum=2)
+    k = as_count(k, "k", minimum=2)
     sets = _sets(read_corpora(data, seed), samples, seed)
-    loaded = open_model(model, tokenizer, **loading)
-    reader, limit = Lens(loaded.model, lens), token_limit(loaded.model, max_tokens)
-    asked, cut = [], 0
-    for number, (_, questions, context) in enumerate(sets):
-        for question in questions:
-            ids, labels = _ask(loaded, question, context, chat)
-            cut += len(ids) > (limit or len(ids))
-            asked.append(_Asked(number, question, ids[-(limit or 0) :], labels))
-    if cut:
-        notice(f"{cut} of {len(asked)} prompts lost their start to fit {limit:,} tokens")
+    loaded = open_model(model, tokenizer, Loading(**loading))
+    tracer = _Tracer(Lens(loaded.model, lens), k, seed, threads)
+    decoder_only = not loaded.model.config.is_encoder_decoder
+    encoder = Encoder.of(loaded, chat=chat and decoder_only, max_tokens=max_tokens)
+    asked = _ask(sets, encoder, decoder_only)
+    biases = [bias[:_BIASES_IN_FINGERPRINT].tolist() for _, bias in tracer.lens.translators]
     settings = {
         **loaded.identity(),
         "lens": "logit" if lens is None else os.fspath(lens),
-        "lens_weights": digest([bias[:8].tolist() for _, bias in reader.translators]),
-        "sets": [name for name, _, _ in sets],
-        "k": int(k),
+        "lens_weights": fingerprint(biases),
+        "sets": [each.name for each in sets],
+        "k": k,
         "batch_size": int(batch_size),
         "seed": int(seed),
-        "inputs": digest([(item.ids, item.question.answer) for item in asked]),
+        "inputs": fingerprint([(each.ids, each.question.answer) for each in asked]),
     }
 
-    def compute(batch: Sequence[int]) -> list[Record]:
-        return _trace(reader, [asked[index] for index in batch], k, seed, threads)
+    def compute(batch: Batch) -> list[Record]:
+        return tracer.trace([asked[index] for index in batch])
 
-    batches = plan_batches([len(item.ids) for item in asked], batch_size)
+    batches = plan_batches([len(each.ids) for each in asked], batch_size)
     with evaluating(loaded.model, threads):
-        result = Dynamics(
-            run_batches(Dynamics.kind, settings, batches, compute, out, progress), settings
+        records = Run(out, threads, progress).over_batches(
+            Dynamics.kind, settings, batches, compute
         )
+    result = Dynamics(records, settings)
     for summary in result.sets:
         if summary.remark:
             notice(f"{summary.name}: {summary.remark}")

@@ -3,23 +3,17 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from structlens_fast import _core
-from structlens_fast.trees.inputs import (
-    ArrayLike,
-    Heads,
-    as_array,
-    as_count,
-    as_lengths,
-    position,
-    thread_count,
-)
+from structlens_fast._arrays import as_array, as_lengths, position
+from structlens_fast._checks import as_count, thread_count
+from structlens_fast._types import Array, Floats, Heads, Integers
 
 MAX_NODES = 2**18
+_FREE_ROOT = -1
 
 
 class InvalidScoreError(ValueError):
@@ -29,12 +23,12 @@ class InvalidScoreError(ValueError):
 def max_arborescence(
     scores: ArrayLike,
     *,
-    lengths: ArrayLike = None,
+    lengths: ArrayLike | None = None,
     root: int | None = None,
     forest: bool = False,
     single_child: bool = False,
     threads: int | None = None,
-) -> tuple[Heads, Any]:
+) -> tuple[Heads, Floats]:
     """The spanning tree of highest total score, by Tarjan's O(n^2) algorithm.
 
     Parameters
@@ -66,39 +60,58 @@ def max_arborescence(
         For NaN or +inf, a matrix that is not square, or a graph with no such tree.
     """
     array = as_square(scores, "scores")
-    batch, n = array.shape[:-2], array.shape[-1]
-    counts = as_lengths(lengths, batch, n)
-    if root is None and single_child:
-        raise ValueError("single_child needs a fixed root: pass root=")
-    if root is not None:
+    batch = array.shape[:-2]
+    nodes = array.shape[-1]
+    counts = as_lengths(lengths, batch, nodes)
+    if root is None:
+        if single_child:
+            raise ValueError("single_child needs a fixed root: pass root=")
+        root = _FREE_ROOT
+        single = not forest
+    else:
         root = as_count(root, "root", minimum=0)
         if forest:
             raise ValueError("forest needs a free root: leave root= out")
-        if (short := np.flatnonzero((counts <= root) & (counts > 0))).size or root >= n:
-            item, nodes = (_item(int(short[0]), batch), counts[short[0]]) if short.size else ("", n)
-            raise ValueError(f"{item}root {root} is out of range for {nodes} nodes")
-    array = array.astype("f4" if array.dtype.char in "ef" else "f8", copy=False)
-    array = array.reshape(math.prod(batch), n, n)
-    if array.itemsize not in array.strides[1:] or not array.flags.aligned:
-        array = array.copy()
-    single = bool(not forest if root is None else single_child)
+        _check_root(root, counts, batch, nodes)
+        single = bool(single_child)
+    graphs = _kernel_scores(array)
     try:
-        heads, totals = _core.max_arborescences(
-            array, counts, -1 if root is None else root, single, thread_count(threads)
-        )
+        heads, totals = _core.max_arborescences(graphs, counts, root, single, thread_count(threads))
     except LookupError as error:
-        graph, cause, invalid = error.args
-        if invalid:
+        graph, cause, is_invalid_score = error.args
+        if is_invalid_score:
             raise InvalidScoreError(f"{_item(graph, batch)}{cause}; no edge is -inf") from None
         raise ValueError(f"{_item(graph, batch)}there is no spanning tree: {cause}") from None
-    return heads.reshape(*batch, n), totals.reshape(batch)[()]
+    # Indexing with () gives a scalar for a single graph, and leaves a batch as it is.
+    return heads.reshape(*batch, nodes), totals.reshape(batch)[()]
+
+
+def _check_root(root: int, counts: Integers, batch: tuple[int, ...], nodes: int) -> None:
+    too_short = np.flatnonzero((counts <= root) & (counts > 0))
+    if too_short.size:
+        graph = int(too_short[0])
+        raise ValueError(
+            f"{_item(graph, batch)}root {root} is out of range for {counts[graph]} nodes"
+        )
+    if root >= nodes:
+        raise ValueError(f"root {root} is out of range for {nodes} nodes")
+
+
+def _kernel_scores(array: Array) -> Array:
+    """[graphs, n, n] in float32 or float64, aligned, and contiguous along one of the last axes."""
+    fits_float32 = array.dtype.kind == "f" and array.itemsize <= 4
+    array = array.astype(np.float32 if fits_float32 else np.float64, copy=False)
+    array = array.reshape(math.prod(array.shape[:-2]), *array.shape[-2:])
+    if array.itemsize not in array.strides[1:] or not array.flags.aligned:
+        return array.copy()
+    return array
 
 
 def _item(flat: int, batch: tuple[int, ...]) -> str:
     return f"batch item {position(flat, batch)}: " if batch else ""
 
 
-def as_square(scores: ArrayLike, name: str, ndim: int | None = None) -> NDArray[Any]:
+def as_square(scores: ArrayLike, name: str, ndim: int | None = None) -> Array:
     """`scores` as an array whose last two axes are equal and within the limit."""
     array = as_array(scores, name)
     if array.ndim < 2 or array.shape[-1] != array.shape[-2]:

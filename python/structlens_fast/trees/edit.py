@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from structlens_fast import _core
-from structlens_fast.trees.inputs import (
-    ArrayLike,
-    Heads,
-    as_tree,
-    as_trees,
-    check_choice,
-    thread_count,
-)
+from structlens_fast._arrays import as_array
+from structlens_fast._checks import check_choice, thread_count
+from structlens_fast._types import Heads, Integers
+from structlens_fast.trees.heads import as_tree, as_trees
 
 METHODS = {"zhang-shasha": _core.Distance.ZHANG_SHASHA, "top-down": _core.Distance.TOP_DOWN}
 MAX_MATRIX_TREES = 10_000
@@ -52,6 +47,8 @@ def tree_edit_distance(
         If the heads are not a tree, or the pair is past the limits on time or memory.
     """
     check_choice(method, METHODS, "method")
+    a = as_array(a, "a")
+    b = as_array(b, "b")
     trees = [as_tree(a, "a"), as_tree(b, "b")]
     labels = []
     if labels_a is not None or labels_b is not None:
@@ -60,11 +57,20 @@ def tree_edit_distance(
             _encode(labels_a, len(trees[0]), len(a), codes, "labels_a"),
             _encode(labels_b, len(trees[1]), len(b), codes, "labels_b"),
         ]
-    distance = METHODS[method]
-    return int(_core.tree_distances(trees, labels, _ONE_PAIR, distance, thread_count(threads))[0])
+    distances = _core.tree_distances(
+        trees, labels, _ONE_PAIR, METHODS[method], thread_count(threads)
+    )
+    return int(distances[0])
 
 
-def _encode(labels: Any, nodes: int, padded: int, codes: dict[Hashable, int], name: str) -> Heads:
+def _encode(
+    labels: Iterable[Hashable] | None,
+    nodes: int,
+    padded: int,
+    codes: dict[Hashable, int],
+    name: str,
+) -> Heads:
+    """Each node's label as its number in `codes`, which gains the labels that are new."""
     if labels is None:
         labels = range(nodes)
     # The elements of a tensor hash by identity, so take their values.
@@ -76,7 +82,7 @@ def _encode(labels: Any, nodes: int, padded: int, codes: dict[Hashable, int], na
 
 def tree_edit_matrix(
     heads: ArrayLike, *, method: str = "zhang-shasha", threads: int | None = None
-) -> NDArray[np.int64]:
+) -> Integers:
     """`tree_edit_distance` between every two rows of `heads`, with indices as labels.
 
     Parameters
@@ -106,7 +112,7 @@ def edge_edit_distance(a: ArrayLike, b: ArrayLike) -> int:
     return int(_core.tree_distances(trees, [], _ONE_PAIR, _core.Distance.EDGES, 1)[0])
 
 
-def edge_edit_matrix(heads: ArrayLike, *, threads: int | None = None) -> NDArray[np.int64]:
+def edge_edit_matrix(heads: ArrayLike, *, threads: int | None = None) -> Integers:
     """`edge_edit_distance` between every two rows of `heads`.
 
     Parameters
@@ -133,20 +139,23 @@ def edge_diff(a: ArrayLike, b: ArrayLike) -> tuple[Heads, Heads]:
     removed, added : int32 arrays, shape [edges, 2]
         Rows of (node, head), in order of node.
     """
-    first, second = as_tree(a, "a", forest=True), as_tree(b, "b", forest=True)
+    first = as_tree(a, "a", forest=True)
+    second = as_tree(b, "b", forest=True)
     return _core.edges_only_in(first, second), _core.edges_only_in(second, first)
 
 
 def distance_matrix(
     trees: Sequence[Heads], distance: _core.Distance, threads: int | None, *, adjacent: bool = False
-) -> NDArray[np.int64]:
+) -> Integers:
     """Distances between checked trees. With `adjacent`, those of non-neighbours are left 0."""
     count = len(trees)
     if count > MAX_MATRIX_TREES:
         raise ValueError(f"a matrix takes at most {MAX_MATRIX_TREES:,} trees, not {count:,}")
-    rows, columns = (
-        (np.arange(count - 1), np.arange(1, count)) if adjacent else np.triu_indices(count, 1)
-    )
+    if adjacent:
+        rows = np.arange(count - 1)
+        columns = rows + 1
+    else:
+        rows, columns = np.triu_indices(count, 1)
     pairs = np.stack([rows, columns], axis=1).astype(np.int64)
     matrix = np.zeros((count, count), dtype=np.int64)
     matrix[rows, columns] = _core.tree_distances(trees, [], pairs, distance, thread_count(threads))

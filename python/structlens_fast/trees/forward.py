@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 import math
-import sys
-from typing import Any, Literal, overload
+from typing import TYPE_CHECKING, Literal, TypeGuard, overload
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from structlens_fast import _core
-from structlens_fast.trees.inputs import (
-    ArrayLike,
-    Floats,
-    Heads,
-    as_array,
-    as_lengths,
-    is_tensor,
-    position,
-    thread_count,
-)
+from structlens_fast._arrays import as_array, as_lengths, as_states, is_tensor, namespace, position
+from structlens_fast._checks import thread_count
+from structlens_fast._types import Array, Floats, Heads, Integers, States
+from structlens_fast.trees.heads import PADDING
+
+if TYPE_CHECKING:
+    import torch
 
 MAX_TOKENS = 2**22
 MAX_WIDTH = 2**20
@@ -29,7 +25,7 @@ MAX_WIDTH = 2**20
 def forward_trees(
     states: ArrayLike,
     *,
-    lengths: ArrayLike = None,
+    lengths: ArrayLike | None = None,
     return_distances: Literal[False] = False,
     threads: int | None = None,
 ) -> Heads: ...
@@ -37,14 +33,14 @@ def forward_trees(
 def forward_trees(
     states: ArrayLike,
     *,
-    lengths: ArrayLike = None,
+    lengths: ArrayLike | None = None,
     return_distances: Literal[True],
     threads: int | None = None,
 ) -> tuple[Heads, Floats]: ...
 def forward_trees(
     states: ArrayLike,
     *,
-    lengths: ArrayLike = None,
+    lengths: ArrayLike | None = None,
     return_distances: bool = False,
     threads: int | None = None,
 ) -> Heads | tuple[Heads, Floats]:
@@ -77,41 +73,51 @@ def forward_trees(
     ValueError
         For NaN or infinite states, naming the layer and the token.
     """
-    if not is_tensor(states):
-        states = as_array(states, "states")
-    batch, n, d = state_shape(states)
-    counts = as_lengths(lengths, batch, n)
-    flat = states.reshape(math.prod(batch), n, d)
+    states = as_states(states)
+    check_state_shape(states)
+    batch = tuple(states.shape[:-2])
+    tokens, width = states.shape[-2:]
+    counts = as_lengths(lengths, batch, tokens)
+    threads = thread_count(threads)
+    flat = states.reshape(math.prod(batch), tokens, width)
     try:
-        build = _on_device if on_accelerator(flat) else _on_cpu
-        heads, distances = build(flat, counts, return_distances, thread_count(threads))
+        if on_accelerator(flat):
+            heads, distances = _device_trees(flat, counts, threads)
+        else:
+            rows = kernel_states(flat)
+            heads, distances = _core.forward_trees(rows, counts, return_distances, threads)
     except FloatingPointError as error:
-        layer, token = error.args
-        raise non_finite(position(layer, batch) if batch else None, token) from None
-    heads = heads.reshape(*batch, n)
-    return (heads, distances.reshape(*batch, n)) if return_distances else heads
+        item, token = error.args
+        raise non_finite(position(item, batch) if batch else None, token) from None
+    if return_distances:
+        return heads.reshape(*batch, tokens), distances.reshape(*batch, tokens)
+    return heads.reshape(*batch, tokens)
 
 
-def on_accelerator(states: Any) -> bool:
-    floats = is_tensor(states) and states.is_floating_point() and states.element_size() > 1
-    return floats and states.device.type != "cpu"
+def on_accelerator(states: States) -> TypeGuard[torch.Tensor]:
+    """Whether `states` are on a device, in a float type that it can compute with."""
+    if not is_tensor(states) or states.device.type == "cpu":
+        return False
+    return states.is_floating_point() and states.element_size() > 1
 
 
-def _on_cpu(states: Any, counts: Any, with_distances: bool, threads: int) -> tuple[Heads, Floats]:
-    return _core.forward_trees(kernel_states(states), counts, with_distances, threads)
+def _device_trees(states: torch.Tensor, lengths: Integers, threads: int) -> tuple[Heads, Floats]:
+    from structlens_fast.gpu.forward import device_tree
 
-
-def _on_device(states: Any, counts: Any, _: bool, threads: int) -> tuple[Heads, Floats]:
-    from structlens_fast.trees.on_device import device_tree
-
-    heads, distances = np.full(states.shape[:2], -1, np.int32), np.zeros(states.shape[:2])
-    for layer in np.flatnonzero(counts).tolist():
-        rows = states[layer, : counts[layer]]
-        try:
-            found = device_tree(rows) or _on_cpu(rows[None], counts[layer:], True, threads)
-        except FloatingPointError as error:
-            raise FloatingPointError(layer, error.args[1]) from None
-        heads[layer, : len(rows)], distances[layer, : len(rows)] = found
+    heads = np.full(states.shape[:2], PADDING, np.int32)
+    distances = np.zeros(states.shape[:2])
+    for item, length in enumerate(lengths.tolist()):
+        if length == 0:
+            continue
+        rows = states[item, :length]
+        tree = device_tree(rows)
+        if tree is None:
+            try:
+                tree = _core.forward_trees(kernel_states(rows[None]), lengths[item:], True, threads)
+            except FloatingPointError as error:
+                _, token = error.args
+                raise FloatingPointError(item, token) from None
+        heads[item, :length], distances[item, :length] = tree
     return heads, distances
 
 
@@ -120,26 +126,27 @@ def non_finite(layer: int | str | None, token: int) -> ValueError:
     return ValueError(f"states hold a NaN or infinite value at {where}")
 
 
-def state_shape(states: Any) -> tuple[tuple[int, ...], int, int]:
-    """The leading axes, tokens and width of states that are within the limits."""
+def check_state_shape(states: States) -> None:
+    """Refuses states that are not [..., tokens, width] within the limits."""
     if states.ndim < 2:
         raise ValueError(f"states must have shape [..., tokens, width], not {list(states.shape)}")
-    *batch, n, d = states.shape
-    if not 1 <= n <= MAX_TOKENS:
-        raise ValueError(f"states must have 1 to {MAX_TOKENS:,} tokens, not {n:,}")
-    if not 1 <= d <= MAX_WIDTH:
-        raise ValueError(f"states must have a width of 1 to {MAX_WIDTH:,}, not {d:,}")
-    return tuple(batch), n, d
+    tokens, width = states.shape[-2:]
+    if not 1 <= tokens <= MAX_TOKENS:
+        raise ValueError(f"states must have 1 to {MAX_TOKENS:,} tokens, not {tokens:,}")
+    if not 1 <= width <= MAX_WIDTH:
+        raise ValueError(f"states must have a width of 1 to {MAX_WIDTH:,}, not {width:,}")
 
 
-def kernel_states(states: Any) -> NDArray[Any]:
+def kernel_states(states: States) -> Array:
     """Aligned floats with a contiguous last axis. bfloat16 becomes its bits, in uint16."""
     if is_tensor(states) and str(states.dtype) == "torch.bfloat16":
-        array = states.detach().cpu().view(sys.modules["torch"].int16).numpy().view(np.uint16)
+        bits = states.detach().cpu().view(namespace(states).int16)
+        array = bits.numpy().view(np.uint16)
     else:
         array = as_array(states, "states")
-        native = array.dtype.kind == "f" and array.itemsize <= 8
-        array = array.astype(f"f{array.itemsize}" if native else "f8", copy=False)
+        is_supported = array.dtype.kind == "f" and array.itemsize <= 8
+        # Naming the type by its size also brings it into this machine's byte order.
+        array = array.astype(f"f{array.itemsize}" if is_supported else "f8", copy=False)
     if array.strides[-1] != array.itemsize or not array.flags.aligned:
         return array.copy(order="C")
     return array

@@ -7,17 +7,21 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from structlens_fast import _core
-from structlens_fast.trees.inputs import (
-    ArrayLike,
-    Heads,
-    as_count,
-    as_trees,
-    check_choice,
-    thread_count,
-)
+from numpy.typing import ArrayLike
 
-MAX_LAYERS, MAX_SIZE, MAX_TOP = 1024, 32, 1_000_000
+from structlens_fast import _core
+from structlens_fast._checks import as_count, check_choice, thread_count
+from structlens_fast._types import Heads
+from structlens_fast.trees.heads import as_trees
+
+MAX_LAYERS = 1024
+MAX_SIZE = 32
+MAX_TOP = 1_000_000
+# The kernel counts in doubles, which hold every integer below the first, and so every product of
+# two residues below the second.
+_EXACT_COUNT = 2**53
+_LARGEST_MODULUS = 2**26 - 1
+_NO_MODULUS = 0
 _IN_LABEL = str.maketrans({"(": "[", ")": "]", "\n": "\\n", "\r": "\\r", "\t": "\\t"})
 
 
@@ -55,14 +59,19 @@ class Subtree:
 
     def s_expression(self, tokens: Sequence[str] | None = None) -> str:
         """As in the paper, `(1_The(2_following))`, with round brackets in tokens made square."""
-        edges = list(zip(self.nodes, self.heads, strict=True))
+        children: dict[int, list[int]] = {node: [] for node in self.nodes}
+        for node, head in zip(self.nodes, self.heads, strict=True):
+            if node == head:
+                root = node
+            else:
+                children[head].append(node)
 
         def write(node: int) -> str:
             label = "" if tokens is None else "_" + tokens[node].strip(" ").translate(_IN_LABEL)
-            below = (write(child) for child, head in edges if head == node != child)
-            return f"({node}{label}{''.join(below)})"
+            below = "".join(write(child) for child in children[node])
+            return f"({node}{label}{below})"
 
-        return write(next(node for node, head in edges if node == head))
+        return write(root)
 
 
 def frequent_subtrees(
@@ -93,12 +102,12 @@ def frequent_subtrees(
     if as_count(top, "top", minimum=0) > MAX_TOP:
         raise ValueError(f"top must be at most {MAX_TOP:,}, not {top:,}")
     trees, support = _checked(heads, size, min_support, layers, threads)
+    by_absence = order == "absence"
     found = []
-    for nodes, parents, supporting in _core.top_subtrees(
-        trees, size, support, top, order == "absence"
-    ):
-        ascending, their_heads = zip(*sorted(zip(nodes, parents, strict=True)), strict=True)
-        found.append(Subtree(ascending, their_heads, tuple(supporting)))
+    for preorder, parents, supporting in _core.top_subtrees(trees, size, support, top, by_absence):
+        head_of = dict(zip(preorder, parents, strict=True))
+        nodes = tuple(sorted(preorder))
+        found.append(Subtree(nodes, tuple(head_of[node] for node in nodes), tuple(supporting)))
     return found
 
 
@@ -112,23 +121,27 @@ def count_frequent_subtrees(
 ) -> int:
     """The exact number of patterns that `frequent_subtrees` chooses from, however large."""
     trees, support = _checked(heads, size, min_support, layers, threads)
-    estimate = _core.count_subtrees(trees, size, support, 0)
-    if estimate < 2**53:
+    estimate = _core.count_subtrees(trees, size, support, _NO_MODULUS)
+    if estimate < _EXACT_COUNT:
         return int(estimate)
-    # Past a double's integers, combine exact counts modulo coprime numbers (Chinese remainders).
-    count, product, modulus = 0, 1, 2**26
+    # Combine exact counts modulo coprime numbers, by the Chinese remainder theorem.
+    count = 0
+    product = 1
+    modulus = _LARGEST_MODULUS
     while product < 2 * estimate:
-        modulus -= 1
         if math.gcd(modulus, product) == 1:
             residue = int(_core.count_subtrees(trees, size, support, modulus))
-            count += product * ((residue - count) * pow(product, -1, modulus) % modulus)
+            steps = (residue - count) * pow(product, -1, modulus) % modulus
+            count += steps * product
             product *= modulus
+        modulus -= 1
     return count
 
 
 def _checked(
     heads: ArrayLike, size: int, min_support: int, layers: Iterable[int] | None, threads: int | None
 ) -> tuple[list[Heads], int]:
+    """The trees, with those not searched left empty, and a support that fits the kernel's int."""
     thread_count(threads)
     if as_count(size, "size") > MAX_SIZE:
         raise ValueError(f"size must be at most {MAX_SIZE}, not {size}")

@@ -1,11 +1,11 @@
 """torch, imported only by the functions that return tensors."""
 
-from typing import Any
+from types import ModuleType
 
 from structlens_fast.about import needs_extra
 
 
-def load_torch() -> Any:
+def load_torch() -> ModuleType:
     with needs_extra("models"):
         import torch
     return torch

@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import logging
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from structlens_fast.compat._missing import solve_without_nan
+from structlens_fast._arrays import as_states, is_tensor
+from structlens_fast._types import Floats, Heads, JsonObject, States
+from structlens_fast.compat._missing import is_not_finite, solve_without
 from structlens_fast.compat.structlens._torch import load_torch
 from structlens_fast.compat.structlens.masking import create_masks
 from structlens_fast.compat.structlens.similarity import SimilarityFunction, check_rank, l2_distance
 from structlens_fast.trees.arborescence import as_square
 from structlens_fast.trees.chunks import chunk_cover
 from structlens_fast.trees.forward import forward_trees
-from structlens_fast.trees.inputs import ArrayLike, as_array, as_tree, is_tensor
+from structlens_fast.trees.heads import as_tree
+
+if TYPE_CHECKING:
+    import torch
 
 
 @dataclass(eq=False)
@@ -34,7 +40,7 @@ class SpanningTree:
     def __hash__(self) -> int:
         return hash(self._key())
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> JsonObject:
         score, heads = self._key()
         return {"max_score": score, "argmax_heads": list(heads)}
 
@@ -50,7 +56,7 @@ class SpanningTree:
         return set(np.flatnonzero(covered).tolist()), count
 
 
-def _trees(totals: Any, heads: Any) -> list[SpanningTree]:
+def _trees(totals: Floats, heads: Heads) -> list[SpanningTree]:
     return list(map(SpanningTree, totals.tolist(), heads.tolist()))
 
 
@@ -62,7 +68,7 @@ def set_seed(seed: int) -> None:
 
 def mst(
     scores: ArrayLike,
-    num_nodes: ArrayLike = None,
+    num_nodes: ArrayLike | None = None,
     is_forest: bool = False,
     seed: int | None = None,
     logger: logging.Logger | None = None,
@@ -71,8 +77,8 @@ def mst(
 
     NaN and both infinities are no edge. The solver is deterministic, so `seed` is unused.
     """
-    heads, totals = solve_without_nan(
-        as_square(scores, "scores", 3), or_infinity=True, lengths=num_nodes, forest=is_forest
+    heads, totals = solve_without(
+        is_not_finite, as_square(scores, "scores", 3), lengths=num_nodes, forest=is_forest
     )
     return _trees(totals, heads)
 
@@ -89,11 +95,12 @@ class StructLens:
     ) -> list[SpanningTree]:
         """One tree per layer of `representations` [layers, n, d]."""
         if not is_tensor(representations):
-            representations = as_array(representations, "representations")
+            representations = as_states(representations, "representations")
         check_rank(representations)
         if similarity_function is l2_distance:
             heads, distances = forward_trees(representations, return_distances=True)
-            return _trees((1 / (1 + distances[:, 1:])).sum(axis=1), heads)
+            edge_scores = 1 / (1 + distances[:, 1:])
+            return _trees(edge_scores.sum(axis=1), heads)
         layers, n, _ = representations.shape
         scores = self.compute_scores(
             representations, create_masks([n]), np.zeros((layers, n)), similarity_function
@@ -102,11 +109,11 @@ class StructLens:
 
     def compute_scores(
         self,
-        representations: ArrayLike,
+        representations: States,
         mask: ArrayLike,
         root_selection_scores: ArrayLike,
         similarity_function: SimilarityFunction = l2_distance,
-    ) -> Any:
+    ) -> torch.Tensor:
         """mask / (1 - similarity) as a tensor, with the root scores on its diagonal."""
         torch = load_torch()
         similarity = torch.as_tensor(similarity_function(representations))

@@ -6,9 +6,12 @@ import logging
 from collections.abc import Hashable, Sequence
 from typing import TypeAlias
 
+from numpy.typing import ArrayLike
+
+from structlens_fast._arrays import as_array
 from structlens_fast.compat.structlens.core import SpanningTree
 from structlens_fast.trees.edit import tree_edit_distance
-from structlens_fast.trees.inputs import ArrayLike, as_array, as_tree
+from structlens_fast.trees.heads import as_tree
 
 Labels: TypeAlias = Sequence[Hashable] | None
 
@@ -28,7 +31,8 @@ def ted(
 
 def edge_edit(parents1: ArrayLike, parents2: ArrayLike) -> int:
     """The number of nodes whose head differs."""
-    a, b = as_array(parents1, "parents1"), as_array(parents2, "parents2")
+    a = as_array(parents1, "parents1")
+    b = as_array(parents2, "parents2")
     if a.shape != b.shape:
         raise ValueError(f"the trees must have the same length, not {a.size} and {b.size}")
     return int((a != b).sum())
@@ -56,8 +60,9 @@ class StructLensDistance:
 def parent_array_to_tree(parents: ArrayLike) -> tuple[int | None, list[list[int]]]:
     """The root, or None if there is none, and each node's children."""
     root = None
-    children: list[list[int]] = [[] for _ in parents]
-    for node, parent in enumerate(as_array(parents, "parents").tolist()):
+    heads = as_array(parents, "parents").tolist()
+    children: list[list[int]] = [[] for _ in heads]
+    for node, parent in enumerate(heads):
         if parent == node:
             if root is not None:
                 raise ValueError(f"there are several roots, among them nodes {root} and {node}")
@@ -71,7 +76,8 @@ def parent_array_to_tree(parents: ArrayLike) -> tuple[int | None, list[list[int]
 
 def count_subtree_sizes(n: int, root: int, children: Sequence[Sequence[int]]) -> list[int]:
     """The number of nodes in each node's subtree."""
-    order, sizes = [root], [0] * n
+    order = [root]
+    sizes = [0] * n
     for node in order:
         order.extend(children[node])
         if len(order) > n:

@@ -15,6 +15,7 @@ def setup_logging(
     log_format: str = "%(asctime)s %(name)s %(levelname)s %(message)s",
 ) -> None:
     """Sends the root logger to the console, and appends it to `log_file` if given."""
-    files = [] if log_file is None else [logging.FileHandler(log_file, encoding="utf-8")]
-    handlers: list[logging.Handler] = [logging.StreamHandler(), *files]
+    handlers: list[logging.Handler] = [logging.StreamHandler()]
+    if log_file is not None:
+        handlers.append(logging.FileHandler(log_file, encoding="utf-8"))
     logging.basicConfig(level=log_level.upper(), format=log_format, handlers=handlers, force=True)

@@ -1,0 +1,89 @@
+"""Turns what callers pass into arrays, without importing torch."""
+
+from __future__ import annotations
+
+import sys
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from structlens_fast._types import Array, Integers, States
+
+if TYPE_CHECKING:
+    import torch
+    from typing_extensions import TypeIs
+
+_FLOATS_THAT_NUMPY_HAS = ("torch.float16", "torch.float32", "torch.float64")
+
+
+def is_tensor(value: object) -> TypeIs[torch.Tensor]:
+    """Whether `value` is a torch tensor. It cannot be one unless torch is already imported."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def namespace(states: States) -> ModuleType:
+    """torch for a tensor and NumPy for an array, for the functions that both have."""
+    return sys.modules["torch"] if is_tensor(states) else np
+
+
+def as_array(value: ArrayLike, name: str) -> Array:
+    """`value` as a real NumPy array, sharing memory where it can."""
+    if is_tensor(value):
+        return as_array(_tensor_to_numpy(value), name)
+    if isinstance(value, list | tuple) and value and is_tensor(value[0]):
+        value = [as_array(item, name) for item in value]
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} must be rectangular, but its rows differ in length") from error
+    if array.dtype.name == "bfloat16":
+        return array.astype(np.float32)
+    if array.dtype.kind not in "fiub":
+        raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
+    return array
+
+
+def _tensor_to_numpy(tensor: torch.Tensor) -> Array:
+    if tensor.is_floating_point() and str(tensor.dtype) not in _FLOATS_THAT_NUMPY_HAS:
+        tensor = tensor.float()
+    return tensor.numpy(force=True)
+
+
+def as_states(value: ArrayLike, name: str = "states") -> States:
+    """A tensor stays one, on its device and without gradients. Anything else becomes an array."""
+    return value.detach() if is_tensor(value) else as_array(value, name)
+
+
+def float64_copy(states: States) -> States:
+    if is_tensor(states):
+        return states.to(namespace(states).float64, copy=True)
+    return states.astype(np.float64)
+
+
+def as_lengths(lengths: ArrayLike | None, batch: tuple[int, ...], full: int) -> Integers:
+    """One length per item of `batch`, flattened. None means `full`."""
+    array = as_array(full if lengths is None else lengths, "lengths")
+    if array.size and array.dtype.kind not in "iu":
+        raise TypeError(f"lengths must be integers, not {array.dtype}")
+    try:
+        array = np.broadcast_to(array, batch)
+    except ValueError:
+        raise ValueError(f"lengths has shape {array.shape}, but the batch has {batch}") from None
+    wrong = array[(array < 0) | (array > full)]
+    if wrong.size:
+        raise ValueError(f"lengths must lie between 0 and {full}, not {wrong[0]}")
+    return np.ascontiguousarray(array, dtype=np.int64).reshape(-1)
+
+
+def position(flat: int, batch: tuple[int, ...]) -> str:
+    """A flat index into `batch`, as a message should show it."""
+    index = tuple(int(i) for i in np.unravel_index(flat, batch))
+    return str(index[0] if len(index) == 1 else index)
+
+
+def slices(length: int, step: int) -> list[slice]:
+    """Cuts `length` items into consecutive runs of at most `step`."""
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]

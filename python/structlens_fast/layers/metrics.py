@@ -1,0 +1,164 @@
+"""The table of metrics. Everything else, from `--metric` to the report, reads it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from structlens_fast import _core
+from structlens_fast._arrays import as_array
+from structlens_fast._checks import check_choice
+from structlens_fast._types import Floats, Heads, States
+from structlens_fast._work import JobSize, Work
+from structlens_fast.layers import cka
+from structlens_fast.layers.cosines import mean_cosines, root_aggregate
+from structlens_fast.trees.edit import distance_matrix
+
+
+@dataclass(frozen=True)
+class Layers:
+    """What a metric compares: some layers of one sample.
+
+    Attributes
+    ----------
+    states : list of arrays, shape [n, d]
+        For a metric that reads states. For one with `summarise`, what that made of each layer.
+    trees : list of int32 arrays, shape [n]
+    adjacent : bool
+        Only the similarities of neighbours will be used.
+    """
+
+    states: Sequence[States]
+    trees: Sequence[Heads]
+    adjacent: bool
+    threads: int | None
+
+
+def _little_work(size: JobSize) -> Work:
+    return Work()
+
+
+@dataclass(frozen=True)
+class Metric:
+    """One way to compare layers.
+
+    Attributes
+    ----------
+    name, title, colour : str
+        As users type it, and as figures show it.
+    compare : callable
+        Gives the [layers, layers] similarity.
+    reads : {"states", "trees"}
+        Whole states must be kept until they are compared, which trees spare.
+    summarise : callable, optional
+        For a metric that reads trees: a small array to keep from a layer's states and tree.
+    min_tokens, max_tokens : int
+        A shorter sample gives NaN, and `analyze` refuses a longer one.
+    work : callable
+        Estimates the cost of one sample, apart from keeping its states.
+    """
+
+    name: str
+    title: str
+    colour: str
+    compare: Callable[[Layers], Floats]
+    reads: Literal["states", "trees"]
+    summarise: Callable[[States, Heads], States] | None = None
+    min_tokens: int = 1
+    max_tokens: int | None = None
+    work: Callable[[JobSize], Work] = _little_work
+
+
+def _edit_similarity(layers: Layers, distance: _core.Distance) -> Floats:
+    distances = distance_matrix(layers.trees, distance, layers.threads, adjacent=layers.adjacent)
+    edges = len(layers.trees[0]) - 1
+    return 1 - distances / max(2 * edges, 1)
+
+
+def _aggregate_cosines(layers: Layers) -> Floats:
+    return mean_cosines([as_array(row, "states") for row in layers.states])
+
+
+# Fitted to runs of SmolLM2-135M on the machine of docs/benchmarks.md.
+_CKA_FLOPS_PER_PRODUCT = 3
+_EDIT_SECONDS_PER_NODE_PAIR = 6e-9  # at the size below; it grows with the fourth root of the size
+_EDIT_MEASURED_TOKENS = 4096
+_EDIT_BYTES_PER_NODE_PAIR = 1.4
+_EDIT_BYTES_OF_ALL_THREADS = 8e9  # past this, the kernel takes fewer threads
+
+
+def _cka_work(size: JobSize) -> Work:
+    grams_per_layer = 2 if size.adjacent else 1  # one for each neighbour
+    return Work(flops=grams_per_layer * _CKA_FLOPS_PER_PRODUCT * size.gram_products)
+
+
+def _tree_edit_work(size: JobSize) -> Work:
+    node_pairs = size.tokens**2
+    growth = (size.tokens / _EDIT_MEASURED_TOKENS) ** 0.25
+    table = _EDIT_BYTES_PER_NODE_PAIR * node_pairs
+    all_tables = min(table * min(size.threads, size.layer_pairs), _EDIT_BYTES_OF_ALL_THREADS)
+    return Work(
+        core_seconds=size.layer_pairs * node_pairs * _EDIT_SECONDS_PER_NODE_PAIR * growth,
+        bytes=max(table, all_tables),
+    )
+
+
+_TABLE = (
+    Metric(
+        "cka",
+        "CKA",
+        "#8c8c8c",
+        lambda layers: cka.linear_cka(layers.states),
+        reads="states",
+        min_tokens=cka.MIN_TOKENS,
+        work=_cka_work,
+    ),
+    Metric(
+        "cos-base",
+        "Cos-Base",
+        "#0072b2",
+        lambda layers: mean_cosines(layers.states),
+        reads="states",
+    ),
+    Metric(
+        "cos-struct",
+        "Cos-Struct",
+        "#009e73",
+        _aggregate_cosines,
+        reads="trees",
+        summarise=root_aggregate,
+    ),
+    Metric(
+        "tree-edit",
+        "Tree-Edit",
+        "#e69f00",
+        lambda layers: _edit_similarity(layers, _core.Distance.ZHANG_SHASHA),
+        reads="trees",
+        max_tokens=65_536,  # beyond it, real trees pass the kernel's own limits
+        work=_tree_edit_work,
+    ),
+    Metric(
+        "edge-edit",
+        "Edge-Edit",
+        "#d55e00",
+        lambda layers: _edit_similarity(layers, _core.Distance.EDGES),
+        reads="trees",
+    ),
+)
+
+METRIC_BY_NAME = {metric.name: metric for metric in _TABLE}
+#: The names of all metrics, in the order in which results list them.
+METRICS = tuple(METRIC_BY_NAME)
+
+
+def as_metrics(metrics: str | Iterable[str] | None) -> tuple[str, ...]:
+    """Checked metric names in their usual order. None means all."""
+    if metrics is None:
+        return METRICS
+    names = [metrics] if isinstance(metrics, str) else list(metrics)
+    for name in names:
+        check_choice(name, METRICS, "metric")
+    if not names:
+        raise ValueError(f"no metric was chosen; choose from {', '.join(METRICS)}")
+    return tuple(name for name in METRICS if name in names)

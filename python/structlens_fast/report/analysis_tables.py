@@ -1,0 +1,104 @@
+"""The tables of an analysis."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from structlens_fast.layers.islands import Islands
+from structlens_fast.report.tables import Row, Table, numbered_rows
+from structlens_fast.results.analysis import Analysis
+from structlens_fast.results.structure import LayerCurves, Structure
+
+PATTERN_COLUMNS = ["ranking", "subtree", "support", "layers", "absence interval"]
+
+
+def describe_layers(layers: Sequence[int]) -> str:
+    """`layers 0-3, 7`. The word also keeps spreadsheets from reading a date."""
+    runs: list[list[int]] = []
+    for layer in layers:
+        if runs and runs[-1][-1] == layer - 1:
+            runs[-1].append(layer)
+        else:
+            runs.append([layer])
+    listed = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    return f"layers {listed}" if len(layers) > 1 else f"layer {listed}"
+
+
+def influence_table(result: Analysis) -> Table:
+    return Table(
+        "Influence per block",
+        ["block", *result.metrics],
+        numbered_rows(result.influence.values()),
+        "Block i turns layer i into layer i + 1. Low influence means little change.",
+    )
+
+
+def _island_rows(metric: str, islands: Islands) -> list[Row]:
+    return [
+        [metric, number, describe_layers(layers), islands.conductance[number]]
+        for number, layers in enumerate(islands.layers)
+    ]
+
+
+def island_table(structure: Structure) -> Table:
+    rows: list[Row] = []
+    for metric, islands in structure.islands.items():
+        rows += _island_rows(metric, islands)
+    return Table(
+        f"Islands of the mean similarity, k = {structure.options.k}",
+        ["metric", "island", "layers", "conductance"],
+        rows,
+        "Layer 0 is the input of block 0. Lower conductance means a sharper border.",
+    )
+
+
+def sample_island_table(structure: Structure) -> Table:
+    rows: list[Row] = []
+    for index, sample in enumerate(structure.samples):
+        for (metric, k), islands in sample.islands.items():
+            rows += [[index, k, *row] for row in _island_rows(metric, islands)]
+    return Table("Islands", ["sample", "k", "metric", "island", "layers", "conductance"], rows)
+
+
+def consistency_table(structure: Structure) -> Table:
+    return Table(
+        "Consistency of the islands across samples",
+        ["metric", "k", "ARI", "ARI sd", "conductance", "conductance sd"],
+        [[metric, k, *values] for (metric, k), values in structure.consistency().items()],
+        "The adjusted Rand index is over all pairs of samples, so it needs at least two.",
+    )
+
+
+def pattern_rows(structure: Structure, index: int, limit: int | None = None) -> list[Row]:
+    """One sample's patterns, up to `limit` from each ranking."""
+    tokens = structure.analysis.samples[index].tokens
+    rows: list[Row] = []
+    for ranking, patterns in structure.samples[index].patterns.by_ranking.items():
+        for pattern in patterns[:limit]:
+            written = pattern.s_expression(tokens)
+            layers = describe_layers(pattern.layers)
+            rows.append([ranking, written, pattern.support, layers, pattern.absence_interval])
+    return rows
+
+
+def subtree_table(structure: Structure) -> Table:
+    rows: list[Row] = []
+    for index in range(len(structure.samples)):
+        rows += [[index, *row] for row in pattern_rows(structure, index)]
+    return Table("Frequent subtrees", ["sample", *PATTERN_COLUMNS], rows)
+
+
+def layer_table(structure: Structure) -> Table:
+    return Table(
+        "Contiguous subtrees and chunks per layer",
+        ["layer", *LayerCurves._fields],
+        numbered_rows(structure.mean_curves()),
+    )
+
+
+def similarity_table(result: Analysis) -> Table:
+    rows: list[Row] = []
+    for metric, matrix in result.similarity.items():
+        rows += [[metric, layer, *values] for layer, values in enumerate(matrix.tolist())]
+    layers = range(len(result.samples[0].heads))
+    return Table("Mean similarity", ["metric", "layer", *map(str, layers)], rows)

@@ -1,0 +1,1 @@
+"""What each study returns and stores, with its statistics. NumPy and SciPy only."""

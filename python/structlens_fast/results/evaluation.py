@@ -1,0 +1,100 @@
+"""What `evaluate` and `compare` return."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from structlens_fast._types import JsonObject
+from structlens_fast.results.base import Records
+from structlens_fast.results.statistics import mcnemar, paired_bootstrap
+from structlens_fast.storage.results_folder import Record, pack_json, unpack_json
+
+# Each measure, and the record's array of one value per item that it is made from.
+_MEASURES = {"accuracy": "accuracy", "rouge_l": "rouge_l", "perplexity": "loss"}
+
+
+@dataclass(frozen=True)
+class Score:
+    """One measure of one model on one data set.
+
+    Attributes
+    ----------
+    model : dict
+        Its `row` and `name`. From `compare`, also its `ratio` and the blocks `removed`.
+    data : str
+    measure : {"perplexity", "accuracy", "rouge_l"}
+    value : float
+    items : int
+        The windows, questions or documents scored.
+    p_value : float or None
+        Against the row's baseline. None for a baseline, for a single item, and for perplexities
+        over different tokens.
+    """
+
+    model: JsonObject
+    data: str
+    measure: str
+    value: float
+    items: int
+    p_value: float | None
+
+
+def cell_record(scores: Record, row: int, column: int, model: JsonObject) -> Record:
+    """One model's per-item scores on one data set. `model` names its `baseline` row, or None."""
+    return {**scores, "key": pack_json([row, column]), "model": pack_json(model)}
+
+
+def _value(measure: str, record: Record) -> float:
+    if measure == "perplexity":
+        return float(np.exp(record["loss"].sum() / record["tokens"].sum()))
+    return float(record[measure].mean())
+
+
+class Evaluation(Records):
+    """Several models on several data sets. `records` holds each pair's per-item arrays."""
+
+    kind = "evaluation"
+    required_settings = ("model", "data", "seed")
+
+    @property
+    def scores(self) -> list[Score]:
+        """Every measure of every model on every data set."""
+        cells = {tuple(unpack_json(record["key"])): record for record in self.records}
+        scores = []
+        for (row, column), record in cells.items():
+            model = unpack_json(record["model"])
+            baseline = cells.get((model.pop("baseline"), column))
+            for measure, array in _MEASURES.items():
+                if array not in record:
+                    continue
+                score = Score(
+                    model={"row": row, **model},
+                    data=self.settings["data"][column],
+                    measure=measure,
+                    value=_value(measure, record),
+                    items=len(record[array]),
+                    p_value=self._p_value(measure, baseline, record),
+                )
+                scores.append(score)
+        return scores
+
+    def _p_value(self, measure: str, baseline: Record | None, record: Record) -> float | None:
+        if baseline is None:
+            return None
+        theirs = baseline[_MEASURES[measure]]
+        ours = record[_MEASURES[measure]]
+        if measure == "accuracy":
+            return mcnemar(theirs, ours)
+        if measure == "rouge_l":
+            return paired_bootstrap(theirs, ours, np.ones(len(ours)), self.settings["seed"])
+        if unpack_json(baseline["inputs"]) != unpack_json(record["inputs"]):
+            return None
+        return paired_bootstrap(theirs, ours, record["tokens"], self.settings["seed"])
+
+    def check(self) -> None:
+        for record in self.records:
+            has_row_and_column = len(unpack_json(record["key"])) == 2
+            if record["loss"].shape != record["tokens"].shape or not has_row_and_column:
+                raise ValueError("its arrays differ in size")

@@ -1,0 +1,160 @@
+"""The islands, subtrees and chunks of an analysis (sections 4.1 and 4.2, appendix C)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from structlens_fast._checks import as_count
+from structlens_fast._types import Floats, Heads
+from structlens_fast.feedback import Progress, notice
+from structlens_fast.layers.islands import Islands, agreement, find_islands
+from structlens_fast.results.analysis import Analysis, Sample
+from structlens_fast.results.statistics import mean_of_defined
+from structlens_fast.trees.chunks import chunk_cover
+from structlens_fast.trees.subtrees import Subtree, count_frequent_subtrees, frequent_subtrees
+
+TABLE_8_KS = (2, 3, 4)
+
+
+@dataclass(frozen=True)
+class StructureOptions:
+    """The options of `build_report` for an analysis."""
+
+    k: int = 3
+    size: int = 8
+    min_support: int = 2
+    top: int = 100
+    chunk_size: int = 4
+    seed: int = 42
+
+    def __post_init__(self) -> None:
+        as_count(self.k, "k", minimum=2)
+        # Mining a one-node tree refuses bad options before the long part.
+        frequent_subtrees([[0]], self.size, self.min_support, self.top)
+
+
+class Clustering(NamedTuple):
+    metric: str
+    k: int
+
+
+class Consistency(NamedTuple):
+    """Over the samples: the mean and standard deviation of the ARI, and of the conductance."""
+
+    ari: float
+    ari_deviation: float
+    conductance: float
+    conductance_deviation: float
+
+
+class LayerCurves(NamedTuple):
+    """Each has one value per layer. The first is Figure 3."""
+
+    contiguous_share: Floats
+    chunk_count: Floats
+    chunk_share: Floats
+
+
+class Patterns(NamedTuple):
+    """The top patterns by each ranking, and the number of all; None if they are too many."""
+
+    by_ranking: dict[str, list[Subtree]]
+    total: int | None
+
+
+@dataclass(frozen=True)
+class SampleStructure:
+    islands: dict[Clustering, Islands]
+    patterns: Patterns
+    curves: LayerCurves
+
+
+@dataclass(frozen=True, repr=False)
+class Structure:
+    """`islands` are those of each metric's mean matrix."""
+
+    analysis: Analysis
+    options: StructureOptions
+    islands: dict[str, Islands]
+    samples: list[SampleStructure]
+
+    def consistency(self) -> dict[Clustering, Consistency]:
+        """Table 8."""
+        found: dict[Clustering, list[Islands]] = {}
+        for sample in self.samples:
+            for clustering, islands in sample.islands.items():
+                found.setdefault(clustering, []).append(islands)
+        table = {}
+        for clustering, each_samples in found.items():
+            cuts = np.array([np.mean(islands.conductance) for islands in each_samples])
+            ari, deviation = agreement(each_samples)
+            table[clustering] = Consistency(ari, deviation, float(cuts.mean()), float(cuts.std()))
+        return table
+
+    def mean_curves(self) -> LayerCurves:
+        by_curve = zip(*(sample.curves for sample in self.samples), strict=True)
+        return LayerCurves(*(mean_of_defined(each_samples) for each_samples in by_curve))
+
+
+def _islands(similarity: dict[str, Floats], ks: set[int], seed: int) -> dict[Clustering, Islands]:
+    return {
+        Clustering(metric, k): find_islands(matrix, k, seed=seed)
+        for metric, matrix in similarity.items()
+        for k in sorted(ks)
+        if k <= len(matrix) and np.isfinite(matrix).all()
+    }
+
+
+def _patterns(heads: Heads, islands: Islands | None, options: StructureOptions) -> Patterns:
+    def top(order: str, layers: list[int] | None = None) -> list[Subtree]:
+        return frequent_subtrees(
+            heads, options.size, options.min_support, options.top, order=order, layers=layers
+        )
+
+    try:
+        total = count_frequent_subtrees(heads, options.size, options.min_support)
+        by_ranking = {"support": top("support"), "absence": top("absence")}
+        for number, layers in enumerate(islands.layers if islands else []):
+            by_ranking[f"island {number}"] = top("support", layers)
+    except ValueError as error:
+        notice(f"a sample's subtrees are left out: {error}")
+        return Patterns({"support": []}, total=None)
+    return Patterns(by_ranking, total)
+
+
+def contiguous_share(patterns: list[Subtree], layers: int) -> Floats:
+    """Per layer, the contiguous share of the patterns that it supports; NaN if there are none."""
+    supported = np.zeros(layers)
+    contiguous = np.zeros(layers)
+    for pattern in patterns:
+        supported[list(pattern.layers)] += 1
+        if pattern.contiguous:
+            contiguous[list(pattern.layers)] += 1
+    with np.errstate(invalid="ignore"):
+        return contiguous / supported
+
+
+def _study_sample(sample: Sample, options: StructureOptions) -> SampleStructure:
+    islands = _islands(sample.similarity, {options.k, *TABLE_8_KS}, options.seed)
+    patterns = _patterns(sample.heads, islands.get(Clustering("edge-edit", options.k)), options)
+    covers = [chunk_cover(heads, options.chunk_size) for heads in sample.heads]
+    curves = LayerCurves(
+        contiguous_share=contiguous_share(patterns.by_ranking["support"], len(sample.heads)),
+        chunk_count=np.array([count for _, count in covers], dtype=np.float64),
+        chunk_share=np.array([covered.mean() for covered, _ in covers]),
+    )
+    return SampleStructure(islands, patterns, curves)
+
+
+def study_structure(analysis: Analysis, options: StructureOptions, progress: Progress) -> Structure:
+    """Clusters each sample's layers, and mines its trees."""
+    samples = []
+    for sample in analysis.samples:
+        samples.append(_study_sample(sample, options))
+        progress("islands and subtrees", len(samples), len(analysis.samples))
+    of_means = _islands(analysis.similarity, {options.k}, options.seed)
+    islands = {clustering.metric: found for clustering, found in of_means.items()}
+    return Structure(analysis, options, islands, samples)

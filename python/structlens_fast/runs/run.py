@@ -1,0 +1,85 @@
+"""Runs a study's batches, shared between ranks, and stores each sample as it finishes."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from structlens_fast._types import JsonObject, PathLike
+from structlens_fast.feedback import Progress, no_progress
+from structlens_fast.runs import ranks
+from structlens_fast.runs.batches import Batch
+from structlens_fast.storage.results_folder import Manifest, Record, Store
+
+_FINGERPRINT_LENGTH = 16
+
+
+def fingerprint(content: object) -> str:
+    """A short digest of a run's inputs, by which a resumed run can tell if they changed."""
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:_FINGERPRINT_LENGTH]
+
+
+@dataclass(frozen=True)
+class Run:
+    """The choices that change nothing in a result: where it is kept, and how it is computed."""
+
+    out: PathLike | None = None
+    threads: int | None = None
+    progress: Progress = no_progress
+
+    def open_store(self, manifest: Manifest) -> Store | None:
+        """Starts or resumes the folder `out`, if there is one. Every rank must call this."""
+        if any(other != manifest for other in ranks.gather(manifest)):
+            raise ValueError(
+                "the ranks differ in their model, data or settings; to let each work alone, set "
+                "STRUCTLENS_FAST_SHARE=0"
+            )
+        out = self.out
+        return ranks.in_turn(lambda: None if out is None else Store.resume(out, manifest))
+
+    def over_batches(
+        self,
+        kind: str,
+        settings: JsonObject,
+        batches: Sequence[Batch],
+        compute: Callable[[Batch], list[Record]],
+    ) -> list[Record]:
+        """One record per sample, in order, on every rank. What `out` holds is not run again."""
+        count = _sample_count(batches)
+        store = self.open_store(Manifest(kind, settings, count))
+        rank, size = ranks.world()
+        own_batches = batches[rank::size]
+        own_count = _sample_count(own_batches)
+        own_records: dict[int, Record] = {}
+        for batch in own_batches:
+            self.progress(kind, len(own_records), own_count)
+            own_records.update(zip(batch, _read_or_compute(store, batch, compute), strict=True))
+        self.progress(kind, own_count, own_count)
+
+        records: dict[int, Record] = {}
+        for part in ranks.gather(own_records):
+            records.update(part)
+        if store and ranks.is_leader():  # the machines may share no disk
+            for index, record in records.items():
+                if not store.has(index):
+                    store.write(index, record)
+        return [records[index] for index in range(count)]
+
+
+def _sample_count(batches: Sequence[Batch]) -> int:
+    return sum(len(batch) for batch in batches)
+
+
+def _read_or_compute(
+    store: Store | None, batch: Batch, compute: Callable[[Batch], list[Record]]
+) -> list[Record]:
+    if store is None:
+        return compute(batch)
+    if all(store.has(index) for index in batch):
+        return [store.read(index) for index in batch]
+    records = compute(batch)
+    for index, record in zip(batch, records, strict=True):
+        store.write(index, record)
+    return records

@@ -1,0 +1,1 @@
+"""Trains a tuned lens, and looks at one text through a lens."""

@@ -1,0 +1,69 @@
+"""What each layer predicts for one text (appendix D, Figure 13)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from structlens_fast.data.texts import as_texts
+from structlens_fast.models.edits import evaluating
+from structlens_fast.models.lens import Lens
+from structlens_fast.models.loading import Loaded
+from structlens_fast.models.text.encoder import Encoder
+from structlens_fast.models.text.readable import readable_tail, token_texts
+from structlens_fast.results.lens_view import LensView
+from structlens_fast.studies.pipeline import BORDER_METRIC, BatchComparison, Method, island_borders
+
+
+@dataclass(frozen=True)
+class Viewing:
+    """The options of `lens show`."""
+
+    lens: str | None
+    last: int
+    labels: list[str]
+    k: int
+    seed: int
+    chat: bool
+    threads: int | None
+
+
+def _answer_layer(predictions: list[list[str]], labels: list[str]) -> int | None:
+    """The first layer from which the prediction after the last token is always a label."""
+    first = None
+    for layer in reversed(range(len(predictions))):
+        if predictions[layer][-1].strip(" ([") not in labels:
+            break
+        first = layer
+    return first
+
+
+def view_through_lens(loaded: Loaded, text: str, viewing: Viewing) -> LensView:
+    encoder = Encoder.of(loaded, chat=viewing.chat)
+    (ids,) = encoder.prompts([encoder.render(prompt) for prompt in as_texts(text)])
+    lens = Lens(loaded.model, viewing.lens)
+    predictions = []
+    probabilities = []
+    with evaluating(loaded.model, viewing.threads):
+        layers = lens.states([ids])
+        method = Method((BORDER_METRIC,), threads=viewing.threads)
+        comparison = BatchComparison(method, [layers[0].shape[1]])
+        for layer, states in enumerate(layers):
+            comparison.add(layer, states)
+            best = lens(states[0, -viewing.last :], layer).softmax(-1).max(-1)
+            predictions.append(token_texts(loaded.tokenizer, best.indices.tolist()))
+            probabilities.append(best.values.tolist())
+    if loaded.model.config.is_encoder_decoder:
+        tokens = ["(start)"]
+    else:
+        tokens = readable_tail(loaded.tokenizer, ids, viewing.last)
+    return LensView(
+        model=loaded.name,
+        tuned=viewing.lens is not None,
+        tokens=tokens,
+        predictions=predictions,
+        probabilities=np.array(probabilities),
+        borders=island_borders(comparison.samples[0], viewing.k, viewing.seed),
+        answer_layer=_answer_layer(predictions, viewing.labels),
+    )

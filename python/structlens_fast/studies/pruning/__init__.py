@@ -1,0 +1,1 @@
+"""Chooses blocks, removes them and repairs the rest (section 5, and beyond it)."""

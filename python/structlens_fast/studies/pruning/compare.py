@@ -1,0 +1,89 @@
+"""The paper's comparison of pruning metrics (Tables 5 and 6)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from structlens_fast.data.corpus import Corpus
+from structlens_fast.layers.metrics import METRICS
+from structlens_fast.models.edits import Edits, evaluating
+from structlens_fast.models.loading import Loaded
+from structlens_fast.results.evaluation import Evaluation
+from structlens_fast.runs.run import Run, fingerprint
+from structlens_fast.studies.pruning.calibration import Calibration
+from structlens_fast.studies.pruning.plan import AUTO, Plan
+from structlens_fast.studies.pruning.pruner import Pruner
+from structlens_fast.studies.scoring.sheet import Sheet
+from structlens_fast.studies.scoring.task import Protocol
+
+#: The paper's baseline comes first, and CKA, which its tables lack, last.
+COMPARED = tuple(sorted(METRICS, key=lambda name: (name != "cos-base", name == "cka")))
+
+
+def plans_for(ratios: Sequence[float], metrics: Sequence[str], with_repair: bool) -> list[Plan]:
+    repairs = [False, True] if with_repair else [False]
+    return [
+        Plan(ratio=ratio, metric=metric, repair=repair)
+        for ratio in ratios
+        for repair in repairs
+        for metric in metrics
+    ]
+
+
+@dataclass(frozen=True)
+class Contest:
+    """Some plans, the text that calibrates them, and the data that judges them.
+
+    `calibration_samples` is by default each plan's own number.
+    """
+
+    plans: list[Plan]
+    calibration: list[str]
+    calibration_samples: int | None
+    calibration_tokens: int
+    corpora: list[Corpus]
+    protocol: Protocol
+
+    def samples_for(self, plan: Plan) -> int:
+        return self.calibration_samples or plan.default_samples
+
+
+def compare(loaded: Loaded, contest: Contest, run: Run) -> Evaluation:
+    """Prunes in memory by each plan, and tests it against the first plan of the same ratio."""
+    calibrations = {
+        samples: Calibration.draw(
+            loaded, contest.calibration, samples, contest.calibration_tokens, contest.protocol.seed
+        )
+        for samples in sorted({contest.samples_for(plan) for plan in contest.plans})
+    }
+    about = {
+        **loaded.identity(),
+        "plans": [(plan.ratio, plan.repair, plan.metric) for plan in contest.plans],
+        "calibration": fingerprint([each.windows for each in calibrations.values()]),
+    }
+    sheet = Sheet(contest.corpora, contest.protocol, len(contest.plans) + 1, about, run)
+    metrics = tuple(plan.metric for plan in contest.plans if plan.metric != AUTO)
+
+    with evaluating(loaded.model, run.threads):
+        pruners = {
+            samples: Pruner(loaded.model, calibration, run, together=metrics)
+            for samples, calibration in calibrations.items()
+        }
+        for plan in contest.plans:  # an impossible ratio is refused before the long part
+            plan.blocks_to_remove(pruners[contest.samples_for(plan)].depth)
+        sheet.add_row(loaded, {"name": "dense"}, baseline=None)
+        first_rows: dict[float | None, int] = {}
+        for row, plan in enumerate(contest.plans, start=1):
+            pruner = pruners[contest.samples_for(plan)]
+            with Edits() as edits:
+                record = pruner.apply(plan, edits)
+                model = {
+                    "name": f"{plan.metric} + repair" if record["repaired_blocks"] else plan.metric,
+                    "ratio": plan.blocks_to_remove(pruner.depth) / pruner.depth,
+                    "removed": record["removed"],
+                }
+                sheet.add_row(loaded, model, baseline=first_rows.get(plan.ratio))
+            first_rows.setdefault(plan.ratio, row)
+            run.progress("prunings", row, len(contest.plans))
+    return sheet.result()

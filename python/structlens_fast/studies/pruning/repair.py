@@ -1,0 +1,144 @@
+"""Closed-form repair of a pruned model, folded into its existing weights.
+
+The dense and the pruned model advance together, a block at a time, and ridge regressions predict
+what the pruned state lacks of the dense one. Before each gap, the MLP's inner activations predict
+the dense state after the gap. In each later block, the attention heads' outputs predict the dense
+state after that attention. Each map is added to the output projection that reads those features.
+Refitting the later MLPs too lowers the squared error but raises the loss, so they are left alone.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection
+
+import torch
+
+from structlens_fast.feedback import Progress, no_progress
+from structlens_fast.models.edits import Edits
+from structlens_fast.models.projections import BlockProjections, Projection, find_projections
+from structlens_fast.models.spans import Spans
+from structlens_fast.models.types import Ids, Windows
+from structlens_fast.studies.least_squares import LEAST_LENGTH, NormalEquations
+from structlens_fast.studies.pruning.cursor import Cursor
+
+# Ridge penalties, in tokens per feature, so that small samples are trusted less.
+GAP_RIDGE = 0.5
+ATTENTION_RIDGE = 2.0
+_LEAST_RIDGE = 1e-3
+_LEAST_ENERGY = 1e-30  # keeps the equations solvable if every feature is zero
+
+
+class _Regression:
+    """Predicts, from features, what states lack of their targets."""
+
+    def __init__(self) -> None:
+        self._equations = NormalEquations()
+
+    def add(self, features: torch.Tensor, states: torch.Tensor, targets: torch.Tensor) -> None:
+        states = states.flatten(0, -2).to(features)
+        targets = targets.flatten(0, -2).to(features)
+        # Later blocks normalise each token, so what matters is its relative error.
+        weights = 1 / targets.norm(dim=-1, keepdim=True).clamp(min=LEAST_LENGTH)
+        self._equations.add(features, targets - states, weights)
+
+    def solve(self, ridge: float) -> torch.Tensor:
+        gram, cross = self._equations.in_float64()
+        energy = gram.diagonal() + gram.diagonal().median() + _LEAST_ENERGY
+        features_per_token = len(gram) / self._equations.rows
+        gram.diagonal().add_(energy * (ridge * features_per_token + _LEAST_RIDGE))
+        return torch.linalg.solve(gram, cross).float().to(self._equations.device)
+
+
+class Repairer:
+    """Repairs one model, for any set of removed blocks.
+
+    Attributes
+    ----------
+    projections : dict
+        For each block that can take a repair.
+    """
+
+    def __init__(self, spans: Spans, probe: Ids) -> None:
+        self._spans = spans
+        self.projections: dict[int, BlockProjections] = {}
+        for block, state in enumerate(spans.all_layers(probe)[:-1]):
+            found = find_projections(spans, probe, state, block)
+            if found is not None:
+                self.projections[block] = found
+
+    def fit_gap(self, pruned: Cursor, dense: Cursor, edits: Edits) -> None:
+        """Edits the MLP of the block at `pruned`, so that its output comes closer to `dense`."""
+        block = pruned.layer
+        mlp = self.projections[block].mlp
+        regression = _Regression()
+        for ids, state, target in zip(pruned.windows, pruned.states, dense.states, strict=True):
+            with mlp.recording() as call:
+                output = self._spans.advance(ids, state, block, block + 1)
+            regression.add(call.features, output, target)
+        mlp.add(regression.solve(GAP_RIDGE), edits)
+
+    def _fit_attention(
+        self, attention: Projection, pruned: Cursor, dense: Cursor, edits: Edits
+    ) -> None:
+        """Edits the attention of the block at both cursors, and takes `dense` through it first."""
+        block = pruned.layer
+        regression = _Regression()
+        for index, ids in enumerate(pruned.windows):
+            dense_input = dense.states[index]
+            with attention.recording() as call:
+                dense.states[index] = self._spans.advance(ids, dense_input, block, block + 1)
+            target = dense_input.to(call.update) + call.update
+            with attention.recording() as call:
+                self._spans.advance_to(attention.module, ids, pruned.states[index], block)
+            state = pruned.states[index].to(call.update) + call.update
+            regression.add(call.features, state, target)
+        dense.jump_to(block + 1)
+        attention.add(regression.solve(ATTENTION_RIDGE), edits)
+
+    def repair(
+        self,
+        removed: Collection[int],
+        windows: Windows,
+        edits: Edits,
+        *,
+        gaps_only: bool = False,
+        progress: Progress = no_progress,
+    ) -> list[int]:
+        """Edits the survivors for a model without `removed`, and returns those that it edited.
+
+        `gaps_only` fits just the block before each gap, which is enough to rank candidates.
+        """
+        depth = self._spans.depth
+        kept = [block for block in range(depth) if block not in removed]
+        editable = [block for block in kept if block in self.projections]
+        before_gaps = {block for block in editable if block + 1 in removed}
+        attentions = {}
+        for block in editable:
+            attention = self.projections[block].attention
+            if attention is not None and block > min(removed) and not gaps_only:
+                attentions[block] = attention
+        edited = sorted({*before_gaps, *attentions})
+        if not edited:
+            return []
+
+        # Up to the first change, the two models are the same.
+        start = min(edited[0], min(removed))
+        dense = Cursor.at_start(self._spans, windows)
+        dense.advance_to(start)
+        pruned = dense.copy()
+        for block, following in itertools.pairwise([*kept, depth]):
+            if not start <= block <= edited[-1]:
+                continue
+            pruned.jump_to(block)
+            # `dense` passes each block before that block is edited.
+            if block in attentions:
+                dense.advance_to(block)
+                self._fit_attention(attentions[block], pruned, dense, edits)
+            if block in before_gaps:
+                dense.advance_to(following)
+                self.fit_gap(pruned, dense, edits)
+            if block < edited[-1]:
+                pruned.advance_to(block + 1)
+            progress("repair", block + 1, edited[-1] + 1)
+        return edited

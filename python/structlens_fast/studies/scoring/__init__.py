@@ -1,0 +1,1 @@
+"""Scores a model on texts, questions or summaries, for every study that needs a verdict."""

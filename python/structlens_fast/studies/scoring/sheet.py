@@ -1,0 +1,76 @@
+"""A table of scores, with a row for each model and a column for each corpus."""
+
+from __future__ import annotations
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+
+from structlens_fast._types import JsonObject
+from structlens_fast.data.corpus import Corpus
+from structlens_fast.models.loading import Loaded
+from structlens_fast.results.evaluation import Evaluation, cell_record
+from structlens_fast.runs import ranks
+from structlens_fast.runs.batches import Batch, one_by_one
+from structlens_fast.runs.run import Run, fingerprint
+from structlens_fast.storage.results_folder import PARTS, Manifest, Record, Store, pack_json
+from structlens_fast.studies.scoring.questions import question_task
+from structlens_fast.studies.scoring.summaries import summary_task
+from structlens_fast.studies.scoring.task import Protocol
+from structlens_fast.studies.scoring.texts import text_task
+
+_TASKS = {"texts": text_task, "questions": question_task, "summaries": summary_task}
+
+
+def score_corpus(loaded: Loaded, corpus: Corpus, protocol: Protocol, run: Run) -> Record:
+    """Per item: the summed loss, the tokens scored, and the accuracy or ROUGE-L if there is one."""
+    task = _TASKS[corpus.kind](loaded, corpus, protocol)
+    inputs = fingerprint(task.inputs)
+    settings = {**loaded.identity(), **dataclasses.asdict(protocol), "inputs": inputs}
+
+    def compute(batch: Batch) -> list[Record]:
+        (index,) = batch
+        return [{name: np.array(value, float) for name, value in task.score(index).items()}]
+
+    records = run.over_batches("scores", settings, one_by_one(len(task.inputs)), compute)
+    columns = {name: np.array([record[name] for record in records]) for name in records[0]}
+    if not np.isfinite(columns["loss"]).all():
+        raise ValueError(f"{loaded.name} gives NaN or infinite losses; try a wider dtype")
+    return {**columns, "inputs": pack_json(inputs)}
+
+
+class Sheet:
+    """With `run.out`, each cell is a resumable run in a folder of its own."""
+
+    def __init__(
+        self, corpora: list[Corpus], protocol: Protocol, rows: int, about: JsonObject, run: Run
+    ) -> None:
+        names = [corpus.name for corpus in corpora]
+        settings = {**about, "data": names, **dataclasses.asdict(protocol)}
+        self._manifest = Manifest(Evaluation.kind, settings, rows * len(corpora))
+        self._corpora = corpora
+        self._protocol = protocol
+        self._run = run
+        self._store: Store | None = None
+        self._records: list[Record] = []
+
+    def add_row(self, loaded: Loaded, model: JsonObject, baseline: int | None) -> None:
+        """Scores a model, which `model` describes, for testing against the row `baseline`."""
+        row = len(self._records) // len(self._corpora)
+        if row == 0:  # only now, so that a model that fails to load leaves no folder
+            self._store = self._run.open_store(self._manifest)
+        for column, corpus in enumerate(self._corpora):
+            scores = score_corpus(loaded, corpus, self._protocol, self._cell_run(row, column))
+            record = cell_record(scores, row, column, {**model, "baseline": baseline})
+            if self._store and ranks.is_leader():
+                self._store.write(len(self._records), record)
+            self._records.append(record)
+
+    def _cell_run(self, row: int, column: int) -> Run:
+        if self._run.out is None:
+            return self._run
+        return dataclasses.replace(self._run, out=Path(self._run.out, PARTS, f"{row}-{column}"))
+
+    def result(self) -> Evaluation:
+        return Evaluation(self._records, self._manifest.settings)

@@ -1,0 +1,118 @@
+"""A batch's trees over its tokens, rooted at token 0, for either direction and any edge scores."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from structlens_fast import _core
+from structlens_fast._checks import check_choice, thread_count
+from structlens_fast._types import Heads, States
+from structlens_fast._work import JobSize, Work
+from structlens_fast.trees.arborescence import as_square, max_arborescence
+from structlens_fast.trees.forward import forward_trees, kernel_states
+from structlens_fast.trees.heads import PADDING
+
+if TYPE_CHECKING:
+    import torch
+
+#: Maps one layer's states [n, d] to scores [head, dependent]; higher is better.
+EdgeScores: TypeAlias = "Callable[[torch.Tensor], ArrayLike]"
+
+DIRECTIONS = ("forward", "both")
+MAX_DENSE_TOKENS = 32_768
+
+# Fitted to runs of SmolLM2-135M on the machine of docs/benchmarks.md.
+_FORWARD_FLOPS_PER_PRODUCT = 0.2
+_DENSE_SECONDS_PER_PRODUCT = 1e-10
+_WORKING_BYTES_PER_VALUE = 8
+_DENSE_BYTES_PER_PAIR = 16  # the float64 scores and one copy
+_BYTES_PER_HEAD = 4
+
+
+@dataclass(frozen=True)
+class TreeRule:
+    """Which edges a tree may use, and how they are scored. By default, by nearness."""
+
+    direction: str = "forward"
+    edge_scores: EdgeScores | None = None
+
+    def __post_init__(self) -> None:
+        check_choice(self.direction, DIRECTIONS, "direction")
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether it needs a tokens x tokens matrix."""
+        return self.direction == "both" or self.edge_scores is not None
+
+    def check_length(self, tokens: int) -> None:
+        if self.is_dense and tokens > MAX_DENSE_TOKENS:
+            raise ValueError(
+                f"direction 'both' and edge_scores need a tokens x tokens matrix, and take at most "
+                f"{MAX_DENSE_TOKENS:,} tokens, not {tokens:,}"
+            )
+
+    def trees(self, states: torch.Tensor, lengths: Sequence[int], threads: int | None) -> Heads:
+        """The heads [batch, n] for finite `states` [batch, n, d], padded on the right."""
+        if not self.is_dense:
+            return forward_trees(states, lengths=lengths, threads=threads)
+        self.check_length(max(lengths))
+        heads = np.full(states.shape[:2], PADDING, np.int32)
+        for sample, length in enumerate(lengths):
+            rows = states[sample, :length]
+            if self.edge_scores is None:
+                heads[sample, :length] = undirected_tree(rows, threads)
+            else:
+                scores = self.edge_scores(rows.clone())  # the function may write to its argument
+                heads[sample, :length] = self._best_tree(scores, length)
+        return heads
+
+    def _best_tree(self, scores: ArrayLike, tokens: int) -> Heads:
+        matrix = as_square(scores, "the result of edge_scores", ndim=2)
+        if len(matrix) != tokens:
+            raise ValueError(
+                f"edge_scores must return shape [{tokens}, {tokens}], not {list(matrix.shape)}"
+            )
+        if self.direction == "forward":
+            matrix = np.where(np.tri(tokens, dtype=bool), -np.inf, matrix)
+        heads, _ = max_arborescence(matrix, root=0)
+        return heads
+
+    def work(self, size: JobSize) -> Work:
+        working_bytes = _WORKING_BYTES_PER_VALUE * size.tokens * size.width
+        work = Work(
+            flops=_FORWARD_FLOPS_PER_PRODUCT * size.gram_products,
+            bytes=working_bytes + _BYTES_PER_HEAD * size.layers * size.tokens,
+        )
+        if self.is_dense:
+            work += Work(
+                core_seconds=_DENSE_SECONDS_PER_PRODUCT * size.gram_products,
+                bytes=_DENSE_BYTES_PER_PAIR * size.tokens**2,
+            )
+        return work
+
+
+def undirected_tree(states: States, threads: int | None) -> Heads:
+    """The tree of least total distance over [n, d], in which identical tokens form a chain."""
+    tokens = len(states)
+    # With symmetric weights only their order matters, so squares serve as well as distances.
+    scores = _core.pairwise_squared_distances(kernel_states(states[None]), thread_count(threads))
+    np.negative(scores, out=scores)
+    first_copy = np.array([row.argmax() for row in scores])
+    is_repeat = first_copy != np.arange(tokens)
+    # Repeats stay out of the search: they head nothing, and hang from the root for now.
+    # The matrix is read as [dependent, head], which needs no transposing.
+    scores[:, is_repeat] = -np.inf
+    scores[is_repeat, 0] = 0
+    heads, _ = max_arborescence(scores.T, root=0)
+    # As in a forward tree, a head that has repeats stands for the latest one so far.
+    latest_copy = np.arange(tokens)
+    for token in range(1, tokens):
+        head = first_copy[token] if is_repeat[token] else heads[token]
+        heads[token] = latest_copy[head]
+        latest_copy[first_copy[token]] = token
+    return heads
