@@ -14,7 +14,17 @@ namespace {
 constexpr double kNoEdge = -std::numeric_limits<double>::infinity();
 // Marks, in a contracted node's row, the sources that are inside it. A maximum carries it along.
 constexpr double kInside = std::numeric_limits<double>::infinity();
-constexpr int32_t kRoot = -1, kNone = -1;
+constexpr int32_t kRoot = -1;
+constexpr int32_t kNone = -1;
+// Above this, scores are halved: a huge score minus a hugely negative mask must stay finite.
+constexpr double kHugeScore = 0x1p960;
+// How often to poll for Ctrl-C.
+constexpr int32_t kRowsPerPoll = 256;
+constexpr int32_t kMergesPerPoll = 64;
+constexpr size_t kNodesWorthAPoll = 1024;
+// A graph takes about a nanosecond an entry, and for each node as long as this many entries.
+constexpr double kEntriesPerNode = 50;
+constexpr double kNanosecondsPerTask = 1e5;
 
 // An original node, or a contracted cycle. Cycles are numbered from n.
 struct Node {
@@ -23,7 +33,8 @@ struct Node {
   int32_t source;     // the original node that the chosen edge leaves, or kRoot
   int32_t leader;     // union-find link towards the outermost cycle
   int32_t cycle = kNone;
-  int32_t first = 0, count = 0;  // a cycle's members
+  int32_t first = 0;  // of a cycle's members
+  int32_t count = 0;
   enum { kNew, kOnPath, kDone } state = kNew;
   double* row = nullptr;  // a cycle's reduced incoming scores, by source
 };
@@ -41,7 +52,8 @@ class Solver {
   double solve(size_t graph, int32_t n, int32_t* heads) {
     std::fill(heads, heads + graphs_.nodes, -1);
     if (n == 0) return 0;
-    graph_ = graph, n_ = n;
+    graph_ = graph;
+    n_ = n;
     incoming_.reset(graphs_, graph, n);
     find_best_edges();
     if (!best_edges_form_a_tree(heads)) {
@@ -49,7 +61,9 @@ class Solver {
       expand(heads);
     }
     double total = 0;
-    for (int32_t v = 0; v < n; ++v) total += v == rooting_.root ? 0 : incoming_.score(heads[v], v);
+    for (int32_t v = 0; v < n; ++v) {
+      if (v != rooting_.root) total += incoming_.score(heads[v], v);
+    }
     return total;
   }
 
@@ -62,9 +76,10 @@ class Solver {
     const bool by_rows = incoming_.rows_are_dependents();
     bool invalid = false;
     if (!by_rows) {
-      best_.assign(n_, T(kNoEdge)), best_heads_.assign(n_, 0);
+      best_.assign(n_, T(kNoEdge));
+      best_heads_.assign(n_, 0);
       for (int32_t head = 0; head < n_; ++head) {
-        if (head % 256 == 255) stop_.check();
+        stop_.check_every(kRowsPerPoll, head);
         if (head == rooting_.root) continue;
         invalid |= ops_.update_columns(incoming_.outgoing(head), n_, {head, rooting_.root},
                                        best_.data(), best_heads_.data());
@@ -73,7 +88,7 @@ class Solver {
     nodes_.clear();
     double highest = 0;
     for (int32_t v = 0; v < n_; ++v) {
-      if (v % 256 == 255) stop_.check();
+      stop_.check_every(kRowsPerPoll, v);
       if (v == rooting_.root) {
         nodes_.push_back({kNoEdge, 0, kRoot, v});
         nodes_.back().state = Node::kDone;
@@ -88,10 +103,10 @@ class Solver {
       nodes_.push_back({edge.score, root_score, edge.head, v});
     }
     if (invalid) refuse_invalid_score();
-    // Halving keeps the difference between a huge score and a hugely negative mask finite.
-    scale_ = highest > 0x1p960 ? 0.5 : 1;
+    scale_ = highest > kHugeScore ? 0.5 : 1;
     for (int32_t v = 0; v < n_; ++v) {
-      nodes_[v].score *= scale_, nodes_[v].root_score *= scale_;
+      nodes_[v].score *= scale_;
+      nodes_[v].root_score *= scale_;
       if (nodes_[v].score == kNoEdge && nodes_[v].root_score == kNoEdge) {
         throw NoTree{graph_, name(v) + " has no incoming edge", false};
       }
@@ -125,13 +140,17 @@ class Solver {
     for (int32_t v = 0; v < n_; ++v) {
       const bool rooted = root_edge_is_best(v);
       heads[v] = rooted ? root_of(v) : nodes_[v].source;
-      root_edges += rooted && v != rooting_.root;
+      if (rooted && v != rooting_.root) ++root_edges;
     }
     return (!rooting_.single || root_edges <= 1) && find_cycle({heads, size_t(n_)}) < 0;
   }
 
   int32_t outermost(int32_t id) {
-    while (nodes_[id].leader != id) id = nodes_[id].leader = nodes_[nodes_[id].leader].leader;
+    while (nodes_[id].leader != id) {
+      const int32_t two_up = nodes_[nodes_[id].leader].leader;
+      nodes_[id].leader = two_up;
+      id = two_up;
+    }
     return id;
   }
 
@@ -146,7 +165,8 @@ class Solver {
     int32_t rooted = kNone;
     for (int32_t start = 0; start < n_; ++start) {
       if (nodes_[start].state != Node::kNew) continue;
-      for (path_.assign(1, start);;) {
+      path_.assign(1, start);
+      while (true) {
         const int32_t id = path_.back();
         Node& node = nodes_[id];
         node.state = Node::kOnPath;
@@ -176,7 +196,8 @@ class Solver {
                        (rooting_.root < 0 ? "root" : "child of the root"),
                    false};
     }
-    nodes_[rooted = id].source = kRoot;
+    nodes_[id].source = kRoot;
+    rooted = id;
   }
 
   double* empty_row() {
@@ -194,17 +215,22 @@ class Solver {
     cycle.first = int32_t(members_.size());
     double offset = 0;  // still to be subtracted from a row taken over from a member
     do {
-      Node& member = nodes_[members_.emplace_back(path_.back())];
+      members_.push_back(path_.back());
+      Node& member = nodes_[path_.back()];
       path_.pop_back();
-      member.cycle = member.leader = id;
+      member.cycle = id;
+      member.leader = id;
       cycle.root_score = std::max(cycle.root_score, member.root_score - member.score);
-      if (member.row && !cycle.row) cycle.row = member.row, offset = member.score;
+      if (member.row && !cycle.row) {
+        cycle.row = member.row;
+        offset = member.score;
+      }
       ++cycle.count;
     } while (members_.back() != from);
     if (!cycle.row) cycle.row = empty_row();
 
     for (int32_t m = cycle.first; m < cycle.first + cycle.count; ++m) {
-      if (m % 64 == 63) stop_.check();
+      stop_.check_every(kMergesPerPoll, m);
       const int32_t v = members_[m];
       const Node& member = nodes_[v];
       if (member.row == cycle.row) continue;
@@ -218,7 +244,8 @@ class Solver {
       offset = 0;
     }
     const simd::BestEdge edge = merged_ops_.best_in_row(cycle.row, n_, {rooting_.root, kNone});
-    cycle.score = edge.score, cycle.source = edge.head;
+    cycle.score = edge.score;
+    cycle.source = edge.head;
     nodes_.push_back(cycle);
     return id;
   }
@@ -236,12 +263,14 @@ class Solver {
     for (size_t at = inner_.size(); at-- > 1;) {
       const int32_t v = inner_[at];
       if (v < n_) {
-        arrivals_[v] = {incoming_.score(source == kRoot ? root_of(v) : source, v) * scale_, v};
+        const int32_t head = source == kRoot ? root_of(v) : source;
+        arrivals_[v] = {incoming_.score(head, v) * scale_, v};
       }
+      const auto [score, node] = arrivals_[v];
       auto& outer = arrivals_[nodes_[v].cycle];
-      outer = std::max(outer, {arrivals_[v].first - nodes_[v].score, arrivals_[v].second});
+      outer = std::max(outer, {score - nodes_[v].score, node});
     }
-    if (inner_.size() > 1024) stop_.check();
+    if (inner_.size() > kNodesWorthAPoll) stop_.check();
     return arrivals_[id].second;
   }
 
@@ -270,7 +299,7 @@ class Solver {
   std::vector<T> best_, best_heads_;
   std::vector<Node> nodes_;
   std::vector<int32_t> path_, members_, inner_;
-  std::vector<std::pair<double, int32_t>> arrivals_;
+  std::vector<std::pair<double, int32_t>> arrivals_;  // the best reduced score, and its node
   std::vector<char> displaced_;
   std::vector<Buffer<double>> rows_;
   std::vector<double*> spare_rows_;
@@ -281,12 +310,12 @@ class Solver {
 template <class T>
 void max_arborescences(const Graphs<T>& graphs, const int64_t* lengths, Rooting rooting,
                        int32_t* heads, double* totals, int threads, Stop& stop) {
-  const double each = (graphs.nodes + 50.0) * (graphs.nodes + 1);
-  threads = useful_threads(threads, each * graphs.count);
+  const double nanoseconds = (graphs.nodes + kEntriesPerNode) * (graphs.nodes + 1);
+  threads = useful_threads(threads, nanoseconds * graphs.count);
   std::vector<Solver<T>> solvers;
   for (int worker = 0; worker < threads; ++worker) solvers.emplace_back(graphs, rooting, stop);
-  const size_t run = 1 + size_t(1e5 / each);
-  parallel_for((graphs.count + run - 1) / run, threads, stop, [&](size_t task, int worker) {
+  const size_t run = 1 + size_t(kNanosecondsPerTask / nanoseconds);
+  parallel_for(runs_of(graphs.count, run), threads, stop, [&](size_t task, int worker) {
     for (size_t g = task * run; g < std::min(graphs.count, (task + 1) * run); ++g) {
       totals[g] = solvers[worker].solve(g, int32_t(lengths[g]), heads + g * graphs.nodes);
     }

@@ -14,7 +14,8 @@ class Incoming {
  public:
   void reset(const Graphs<T>& graphs, size_t graph, size_t nodes) {
     data_ = graphs.data + ptrdiff_t(graph) * graphs.graph_stride;
-    head_stride_ = graphs.head_stride, dependent_stride_ = graphs.dependent_stride;
+    head_stride_ = graphs.head_stride;
+    dependent_stride_ = graphs.dependent_stride;
     nodes_ = nodes;
     // An odd number of cache lines keeps a strip's rows in different cache sets.
     pitch_ = round_up(nodes, 2 * kLine) + kLine;
@@ -35,7 +36,8 @@ class Incoming {
   }
 
  private:
-  static constexpr size_t kLine = 64 / sizeof(T), kStrip = 64;
+  static constexpr size_t kLine = kCacheLine / sizeof(T);
+  static constexpr size_t kStrip = 64;  // columns transposed together
   typedef T Quad __attribute__((vector_size(4 * sizeof(T)), aligned(sizeof(T)), may_alias));
 
   static void transpose_4x4(const T* from, ptrdiff_t stride, T* to, size_t pitch) {

@@ -6,14 +6,16 @@
 namespace sl {
 namespace {
 
-// NumPy has no bfloat16, so it arrives as its bits, in uint16.
+Dtype dtype_of(const py::array& array) {
+  // NumPy has no bfloat16, so it arrives as its bits, in uint16.
+  if (array.dtype().kind() == 'u') return Dtype::kBFloat16;
+  if (array.itemsize() == sizeof(double)) return Dtype::kFloat64;
+  return array.itemsize() == sizeof(float) ? Dtype::kFloat32 : Dtype::kFloat16;
+}
+
 States as_states(const py::array& array) {
-  const Dtype dtype = array.dtype().kind() == 'u' ? Dtype::kBFloat16
-                      : array.itemsize() == 2     ? Dtype::kFloat16
-                      : array.itemsize() == 4     ? Dtype::kFloat32
-                                                  : Dtype::kFloat64;
   return {static_cast<const char*>(array.data()),
-          dtype,
+          dtype_of(array),
           size_t(array.shape(0)),
           size_t(array.shape(1)),
           size_t(array.shape(2)),

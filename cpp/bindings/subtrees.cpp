@@ -20,9 +20,10 @@ double count(const Trees& trees, int size, int min_support, uint32_t modulus) {
 
 py::list best(const Trees& trees, int size, int min_support, size_t top, bool by_absence) {
   const Mining mining = as_mining(trees, size, min_support);
+  const std::vector<Pattern> found =
+      interruptible([&](Stop& stop) { return top_subtrees(mining, top, by_absence, stop); });
   py::list patterns;
-  for (const Pattern& pattern :
-       interruptible([&](Stop& stop) { return top_subtrees(mining, top, by_absence, stop); })) {
+  for (const Pattern& pattern : found) {
     patterns.append(py::make_tuple(pattern.nodes, pattern.heads, pattern.layers));
   }
   return patterns;

@@ -16,12 +16,29 @@ using simd::kPanel;
 constexpr size_t kKeysPerScan = 120;  // a multiple of every register tile's keys
 constexpr size_t kHitsBeforeCull = 8192;
 constexpr size_t kWidestForInt8 = size_t{1} << 17;
+constexpr size_t kCentreSample = 32;
+// Rows are scaled to below 2^30, which leaves the rotation room under the filter's limit of 2^40.
+constexpr int kFilterExponent = 30;
+constexpr size_t kExactPerPoll = 256;
+// Past this many entries, one working copy of a layer per thread would waste memory.
+constexpr size_t kLargeLayer = size_t{1} << 25;
+
+// Costs in int8 comparisons. int16 takes one more for each key, and quantising a row again.
+constexpr size_t kCostOfExactDistance = 50;
+constexpr size_t kCostOfQuantising = 400;
+constexpr size_t kPanelsWorthATrial = 5;
+
+// Rough times, which only decide how many threads to start.
+constexpr double kNanosecondsPerProduct = 0.003;
+constexpr double kNanosecondsToPrepareEntry = 0.5;
+constexpr size_t kOverheadEntriesPerRow = 64;
 
 // The mean of a sample of rows without its farthest quarter. Real states share a large offset,
 // but one or two tokens lie far enough out to drag a plain mean with them.
 template <class T>
 std::vector<T> robust_centre(const Layer<T>& layer, const Groups& groups, T scale) {
-  const size_t count = std::min<size_t>(groups.size(), 32), width = layer.width();
+  const size_t count = std::min(groups.size(), kCentreSample);
+  const size_t width = layer.width();
   std::vector<std::pair<double, const T*>> sample;
   const auto mean_of = [&](size_t rows, T factor) {
     std::vector<T> mean(width);
@@ -31,7 +48,8 @@ std::vector<T> robust_centre(const Layer<T>& layer, const Groups& groups, T scal
     return mean;
   };
   for (size_t r = 0; r < count; ++r) {
-    sample.emplace_back(0, layer.row(groups.first((2 * r + 1) * groups.size() / (2 * count))));
+    const size_t middle_of_share = (2 * r + 1) * groups.size() / (2 * count);
+    sample.emplace_back(0, layer.row(groups.first(middle_of_share)));
   }
   std::vector<T> mean = mean_of(count, 1);
   for (T& entry : mean) entry = std::isfinite(entry) ? entry : 0;
@@ -54,7 +72,8 @@ class TreeBuilder {
     std::fill(heads, heads + states.tokens, -1);
     if (distances) std::fill(distances, distances + states.tokens, 0.0);
     if (tokens == 0) return;
-    heads_ = heads, distances_ = distances;
+    heads_ = heads;
+    distances_ = distances;
     layer_.read(states, index, tokens, threads, stop_);
     groups_.build(layer_, stop_);
     groups_.chain_repeats(heads);
@@ -63,18 +82,21 @@ class TreeBuilder {
     if (rows == 1) return;
 
     width_ = round_up(states.width, simd::kRotationBlock);
-    threads = useful_threads(threads, 0.3 * rows * width_ + 0.003 * rows * rows * width_);
+    const double per_entry = kNanosecondsPerEntryPass + kNanosecondsPerProduct * rows;
+    threads = useful_threads(threads, per_entry * rows * width_);
     if (scratch_.size() < size_t(threads)) scratch_.resize(threads);
-    const bool narrow = kernels_.int8.bytes && width_ <= kWidestForInt8;
+    const bool narrow = kernels_.int8.bytes > 0 && width_ <= kWidestForInt8;
     quantise(narrow ? kernels_.int8 : kernels_.int16, threads);
 
-    size_t panels = (rows + kPanel - 1) / kPanel;
-    if (narrow && panels > 4) {
-      // Where distances crowd together, int8 rules out too little. An exact distance costs about
-      // 50 int8 comparisons, and int16 one more per key, so the last panel tells which is cheaper.
-      const size_t queries = rows - --panels * kPanel;
+    size_t panels = runs_of(rows, kPanel);
+    if (narrow && panels >= kPanelsWorthATrial) {
+      // Where distances crowd together, int8 rules out too little. The last panel tells.
+      --panels;
+      const size_t queries = rows - panels * kPanel;
       const size_t exact = search_panel(panels, scratch_[0]);
-      if (50 * exact > queries * (rows + 400)) quantise(kernels_.int16, threads);
+      if (exact * kCostOfExactDistance > queries * (rows + kCostOfQuantising)) {
+        quantise(kernels_.int16, threads);
+      }
     }
     parallel_for(panels, threads, stop_, [&](size_t task, int worker) {
       search_panel(panels - 1 - task, scratch_[worker]);  // the longest first
@@ -94,7 +116,7 @@ class TreeBuilder {
 
   void quantise(const simd::Filter& filter, int threads) {
     filter_ = &filter;
-    const T scale = layer_.scale_to(30);
+    const T scale = layer_.scale_to(kFilterExponent);
     to_filter_units_ = simd::kRotationGain * (scale / layer_.exact_scale());
     const std::vector<T> centre = robust_centre(layer_, groups_, scale);
     const size_t bytes = width_ * filter.bytes;
@@ -118,7 +140,9 @@ class TreeBuilder {
     panel.count = std::min(kPanel, groups_.size() - panel.first);
     for (size_t lane = 0; lane < kPanel; ++lane) {
       const simd::Quantised& info = info_[panel.first + std::min(lane, panel.count - 1)];
-      panel.step[lane] = info.step, panel.norm[lane] = info.norm, panel.error[lane] = info.error;
+      panel.step[lane] = info.step;
+      panel.norm[lane] = info.norm;
+      panel.error[lane] = info.error;
       panel.bound[lane] = std::numeric_limits<float>::infinity();
     }
     const size_t bytes = width_ * filter_->bytes;
@@ -130,7 +154,8 @@ class TreeBuilder {
     Hit* hits = scratch.hits.reserve(kCapacity);
     Hit* sorted = scratch.sorted.reserve(kCapacity);
     Nearest nearest[kPanel];
-    size_t pending = 0, exact = 0;
+    size_t pending = 0;
+    size_t exact = 0;
     // Near tokens tend to be similar, so going backwards tightens the bounds early.
     for (size_t end = panel.first + panel.count - 1; end > 0;) {
       stop_.check();
@@ -145,7 +170,8 @@ class TreeBuilder {
       exact += decide(panel, hits, pending, sorted, nearest, end == 0);
       pending = 0;
     }
-    for (size_t lane = panel.first == 0; lane < panel.count; ++lane) {
+    const size_t first_lane = panel.first == 0 ? 1 : 0;  // the root has no head to find
+    for (size_t lane = first_lane; lane < panel.count; ++lane) {
       const int32_t token = groups_.first(panel.first + lane);
       heads_[token] = nearest[lane].head;
       if (distances_) distances_[token] = layer_.distance_from(nearest[lane].squared);
@@ -156,22 +182,27 @@ class TreeBuilder {
   // Measures each query's hits, likeliest first: one exact distance rules out most of the rest.
   size_t decide(simd::Panel& panel, const Hit* hits, size_t count, Hit* sorted, Nearest* nearest,
                 bool last) {
-    size_t start[kPanel + 1] = {}, exact = 0;
+    // A counting sort by lane.
+    size_t start[kPanel + 1] = {};
     for (size_t h = 0; h < count; ++h) ++start[hits[h].lane];
     std::partial_sum(start, start + kPanel + 1, start);
     for (size_t h = 0; h < count; ++h) sorted[--start[hits[h].lane]] = hits[h];
 
+    size_t exact = 0;
     for (size_t lane = 0; lane < panel.count; ++lane) {
-      Hit *hit = sorted + start[lane], *end = sorted + start[lane + 1];
+      Hit* hit = sorted + start[lane];
+      Hit* const end = sorted + start[lane + 1];
       const int32_t token = groups_.first(panel.first + lane);
       Nearest& best = nearest[lane];
-      if (last && !distances_ && best.head < 0 && end - hit == 1) {
+      const bool only_candidate = last && best.head < 0 && end - hit == 1;
+      if (only_candidate && !distances_) {
         best.head = groups_.latest_before(hit->key, token);
         continue;
       }
       std::sort(hit, end, [](const Hit& a, const Hit& b) { return a.lower < b.lower; });
       for (; hit < end && hit->lower <= panel.bound[lane]; ++hit) {
-        if (++exact % 256 == 0) stop_.check();
+        stop_.check_every(kExactPerPoll, exact);
+        ++exact;
         const double squared = layer_.squared_distance(token, groups_.first(hit->key));
         if (squared > best.squared) continue;
         const int32_t head = groups_.latest_before(hit->key, token);
@@ -197,11 +228,20 @@ class TreeBuilder {
   double* distances_ = nullptr;
 };
 
+// A layer to each thread needs no synchronisation. The other layers are each shared by all threads.
+size_t layers_for_one_thread_each(const States& states, int threads) {
+  if (states.tokens * states.width > kLargeLayer) return 0;
+  const bool too_short_to_share = states.tokens < kPanel * size_t(threads);
+  return too_short_to_share ? states.layers : states.layers - states.layers % threads;
+}
+
 template <class T>
 void build_all(const States& states, const int64_t* lengths, int32_t* heads, double* distances,
                int threads, Stop& stop) {
-  const double entries = double(states.layers) * states.tokens * (states.width + 64);
-  threads = useful_threads(threads, entries * (0.5 + 0.003 * states.tokens));
+  const double entries =
+      double(states.layers) * states.tokens * (states.width + kOverheadEntriesPerRow);
+  threads = useful_threads(
+      threads, entries * (kNanosecondsToPrepareEntry + kNanosecondsPerProduct * states.tokens));
   std::vector<TreeBuilder<T>> builders;
   for (int worker = 0; worker < threads; ++worker) builders.emplace_back(simd::kernels(), stop);
   const auto build = [&](size_t layer, int worker, int inner_threads) {
@@ -209,11 +249,7 @@ void build_all(const States& states, const int64_t* lengths, int32_t* heads, dou
     builders[worker].build(states, layer, size_t(lengths[layer]), heads + offset,
                            distances ? distances + offset : nullptr, inner_threads);
   };
-  // A layer to each thread needs no synchronisation. What is left over is shared within layers, as
-  // are layers so large that one working copy per thread would waste memory.
-  const bool large = states.tokens * states.width > size_t{1} << 25;
-  const bool small = states.tokens < kPanel * size_t(threads);
-  const size_t whole = large ? 0 : small ? states.layers : states.layers / threads * threads;
+  const size_t whole = layers_for_one_thread_each(states, threads);
   parallel_for(whole, threads, stop, [&](size_t layer, int worker) { build(layer, worker, 1); });
   for (size_t layer = whole; layer < states.layers; ++layer) build(layer, 0, threads);
 }

@@ -17,16 +17,17 @@ class Groups {
     const size_t tokens = layer.tokens();
     size_t slots = 2;
     while (slots < 2 * tokens) slots *= 2;
-    std::vector<int32_t> table(slots, -1), group_of(tokens);
+    std::vector<int32_t> table(slots, -1);
+    std::vector<int32_t> group_of(tokens);
     first_.clear();
     for (size_t token = 0; token < tokens; ++token) {
-      if (token % 1024 == 1023) stop.check();
+      stop.check_every(kTokensPerPoll, token);
       const T* row = layer.row(token);
       const auto same = [&](size_t other) {
         return layer.hash(other) == layer.hash(token) &&
                std::equal(row, row + layer.width(), layer.row(other));
       };
-      size_t slot = (layer.hash(token) * uint64_t{0x9E3779B97F4A7C15} >> 32) & (slots - 1);
+      size_t slot = (layer.hash(token) * kGoldenRatio >> 32) & (slots - 1);
       while (table[slot] >= 0 && !same(first_[table[slot]])) slot = (slot + 1) & (slots - 1);
       if (table[slot] < 0) {
         table[slot] = int32_t(first_.size());
@@ -34,6 +35,7 @@ class Groups {
       }
       group_of[token] = table[slot];
     }
+    // A counting sort lists each group's members in order.
     start_.assign(size() + 1, 0);
     for (int32_t group : group_of) ++start_[group];
     for (size_t group = 0; group < size(); ++group) start_[group + 1] += start_[group];
@@ -46,8 +48,9 @@ class Groups {
 
   // The group's last member before `token`, which must come after the first.
   int32_t latest_before(size_t group, int32_t token) const {
-    return std::lower_bound(&members_[start_[group]], members_.data() + start_[group + 1],
-                            token)[-1];
+    const int32_t* begin = members_.data() + start_[group];
+    const int32_t* end = members_.data() + start_[group + 1];
+    return *(std::lower_bound(begin, end, token) - 1);
   }
 
   // Gives each repeat the previous member of its group as its head.
@@ -60,6 +63,9 @@ class Groups {
   }
 
  private:
+  static constexpr size_t kTokensPerPoll = 1024;
+  static constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;  // spreads hashes over the slots
+
   std::vector<int32_t> first_, start_, members_;
 };
 

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <type_traits>
 
 namespace sl {
 namespace {
@@ -10,23 +11,44 @@ namespace {
 void widen_bfloat16(const uint16_t* from, size_t count, float* to) {
   for (size_t k = 0; k < count; ++k) {
     const uint32_t bits = uint32_t(from[k]) << 16;
-    std::memcpy(to + k, &bits, 4);
+    std::memcpy(to + k, &bits, sizeof(float));
   }
 }
 
 // Branch-free, so that it vectorises, and without float32 subnormals, which a caller may flush.
 void widen_float16(const uint16_t* from, size_t count, float* to) {
+  constexpr int32_t kLeastNormal = 0x0400;
+  constexpr int32_t kInfinity = 0x7C00;
+  constexpr float kLeastSubnormal = 0x1p-24f;
+  constexpr int kExtraMantissaBits = 23 - 10;
+  // What takes a float16 exponent to float32's: the difference of the biases, or of the maxima.
+  constexpr int32_t kRebias = (127 - 15) << 23;
+  constexpr int32_t kRebiasNonFinite = (255 - 31) << 23;
   for (size_t k = 0; k < count; ++k) {
+    const uint32_t sign = uint32_t(from[k] >> 15) << 31;
     const int32_t magnitude = from[k] & 0x7FFF;
-    const float subnormal = float(magnitude) * 0x1p-24f;
-    int32_t small;
-    std::memcpy(&small, &subnormal, 4);
-    const int32_t normal = (magnitude << 13) + (magnitude >= 0x7C00 ? 224 << 23 : 112 << 23);
-    const int32_t is_small = -int32_t(magnitude < 0x0400);
-    const uint32_t bits = (small & is_small) | (normal & ~is_small) | uint32_t(from[k] >> 15) << 31;
-    std::memcpy(to + k, &bits, 4);
+    const float subnormal = float(magnitude) * kLeastSubnormal;
+    int32_t if_subnormal;
+    std::memcpy(&if_subnormal, &subnormal, sizeof(float));
+    const int32_t rebias = magnitude >= kInfinity ? kRebiasNonFinite : kRebias;
+    const int32_t if_normal = (magnitude << kExtraMantissaBits) + rebias;
+    const int32_t subnormal_mask = magnitude < kLeastNormal ? ~0 : 0;
+    const uint32_t bits = sign | (if_subnormal & subnormal_mask) | (if_normal & ~subnormal_mask);
+    std::memcpy(to + k, &bits, sizeof(float));
   }
 }
+
+using Widen = void (*)(const uint16_t* from, size_t count, float* to);
+
+// Null for the types that are read in place.
+Widen widening_of(Dtype dtype) {
+  if (dtype == Dtype::kFloat16) return widen_float16;
+  if (dtype == Dtype::kBFloat16) return widen_bfloat16;
+  return nullptr;
+}
+
+// float64 rows are scaled to below 2^480, which leaves their squares the most room on both sides.
+constexpr int kExactExponent = 480;
 
 }  // namespace
 
@@ -37,9 +59,7 @@ Layer<T>::Layer(const simd::Kernels& kernels)
 template <class T>
 void Layer<T>::read(const States& states, size_t layer, size_t tokens, int threads, Stop& stop) {
   const char* source = states.data + ptrdiff_t(layer) * states.layer_stride;
-  const auto widen = states.dtype == Dtype::kFloat16    ? widen_float16
-                     : states.dtype == Dtype::kBFloat16 ? widen_bfloat16
-                                                        : nullptr;
+  const Widen widen = widening_of(states.dtype);
   width_ = states.width;
   data_ = widen ? reinterpret_cast<char*>(widened_.reserve(tokens * width_)) : source;
   stride_ = widen ? ptrdiff_t(width_ * sizeof(float)) : states.token_stride;
@@ -56,8 +76,8 @@ void Layer<T>::read(const States& states, size_t layer, size_t tokens, int threa
   });
   largest_ = 0;
   for (const auto& summary : summaries_) largest_ = std::max(largest_, summary.largest);
-  // A power of two changes no comparison, and this one leaves squares the most room on both sides.
-  exact_scale_ = sizeof(T) == 8 ? scale_to(480) : 1;
+  // A power of two changes no comparison.
+  exact_scale_ = std::is_same_v<T, double> ? scale_to(kExactExponent) : 1;
 }
 
 template <class T>

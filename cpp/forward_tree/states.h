@@ -62,11 +62,16 @@ class Layer {
   std::vector<simd::RowSummary> summaries_;
 };
 
-// Calls body(begin, end) over runs of rows, for passes that touch each entry once or twice.
+// Roughly, for a pass that touches each entry once or twice.
+constexpr double kNanosecondsPerEntryPass = 0.3;
+
+// Calls body(begin, end) over runs of rows, for such a pass.
 template <class Body>
 void for_row_runs(size_t rows, size_t width, int threads, Stop& stop, Body&& body) {
-  const size_t run = 1 + (size_t{1} << 16) / width;
-  parallel_for((rows + run - 1) / run, useful_threads(threads, 0.3 * rows * width), stop,
+  constexpr size_t kEntriesPerRun = size_t{1} << 16;
+  const size_t run = 1 + kEntriesPerRun / width;
+  threads = useful_threads(threads, kNanosecondsPerEntryPass * rows * width);
+  parallel_for(runs_of(rows, run), threads, stop,
                [&](size_t index, int) { body(index * run, std::min(rows, (index + 1) * run)); });
 }
 

@@ -33,14 +33,17 @@ std::vector<Isa> detect() {
   std::vector<Isa> found = {{"baseline", &baseline::kKernels}};
 #if defined(__x86_64__)
   const auto has = [](unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; };
+  constexpr unsigned kAvxRegisters = 0x06;
+  constexpr unsigned kAvx512Registers = 0xE6;
   unsigned a, b, c, d, saved;
   if (!__get_cpuid(1, &a, &b, &c, &d) || !has(c, bit_OSXSAVE | bit_AVX)) return found;
   // The CPU's flags are not enough: the operating system must save the wider registers too.
   asm volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
   if (!__get_cpuid_count(7, 0, &a, &b, &c, &d)) return found;
-  if (!has(saved, 0x06) || !has(b, bit_AVX2)) return found;
+  if (!has(saved, kAvxRegisters) || !has(b, bit_AVX2)) return found;
   found.push_back({"avx2", &avx2::kKernels});
-  if (!has(saved, 0xE6) || !has(b, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL)) {
+  if (!has(saved, kAvx512Registers) ||
+      !has(b, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL)) {
     return found;
   }
   found.push_back({"avx512", &avx512::kKernels});

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <string>
-#include <tuple>
+#include <type_traits>
 #include <vector>
 
 #include "simd/kernels.h"
@@ -15,7 +15,11 @@ const Kernels& kernels();
 // Of a float and a double variant, the one for T.
 template <class T, template <class> class Ops>
 const Ops<T>& variant_for(const Ops<float>& narrow, const Ops<double>& wide) {
-  return std::get<sizeof(T) == 8>(std::tie(narrow, wide));
+  if constexpr (std::is_same_v<T, float>) {
+    return narrow;
+  } else {
+    return wide;
+  }
 }
 
 std::string current_isa();

@@ -25,7 +25,9 @@ void edit_row(const Forest* forests, size_t count, const uint32_t* span, const C
       store(out + at, best & keep);
     }
     const size_t cells = (size + 1) * kEditLanes;
-    before += cells, above += cells, out += cells;
+    before += cells;
+    above += cells;
+    out += cells;
   }
 }
 

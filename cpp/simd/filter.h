@@ -9,12 +9,29 @@
 namespace sl::simd {
 namespace {
 
+constexpr size_t kWord = sizeof(int32_t);  // the bytes that one lane multiplies at a time
+// Adding and subtracting this rounds a float32 below 2^22 to the nearest integer.
+constexpr float kRounder = 0x1.8p23f;
+// A floor for steps and errors, which keeps their products away from underflow.
+constexpr float kTiny = 0x1p-40f;
+
+// Bounds on float32's rounding, each relative to the value that it multiplies.
+constexpr float kErrorPerTerm = 0x1p-23f;  // of a sum
+constexpr float kRootSlack = 1.001f;       // for the square root of that sum, and a product or two
+// Centring, rotating and scaling each move a row by at most 2^-24 of its length per operation.
+constexpr float kRotationError = 0x1p-19f;
+// Lowering both norms by this makes norm + norm - 2 dot a lower bound despite its own rounding.
+constexpr double kNormMargin = 0x1p-20;
+// Adding this share of both norms turns that lower bound into an upper one.
+constexpr float kBoundWidth = 0x1p-18f;
+
 // Each multiply_add sums, per 32-bit lane, the products of the integers packed in that lane.
 struct Int16 {
   using Integer = int16_t;
   static constexpr int32_t kQueryBias = 0;
   // Scaling by length, not by peak, is what keeps the dot product within 32 bits.
-  static float step(float /*peak*/, float length) { return length / 30000; }
+  static constexpr float kLength = 30000;
+  static float step(float /*peak*/, float length) { return length / kLength; }
 
   static SL_INLINE Ints multiply_add(Ints sum, Ints queries, Ints key) {
     using Wrapping = Vec<uint32_t>;
@@ -44,7 +61,7 @@ struct Int16 {
 #define SL_HAS_INT8 1
 struct Int8 {
   using Integer = int8_t;
-  static float step(float peak, float /*length*/) { return peak / 127; }
+  static float step(float peak, float /*length*/) { return peak / INT8_MAX; }
 
 #if defined(__AVX512VNNI__)
   static constexpr int32_t kQueryBias = 128;  // vpdpbusd takes one operand unsigned
@@ -73,49 +90,49 @@ constexpr size_t kTileLanes = kTileVectors * kFloats;
 
 template <class Format>
 Quantised quantise(float* rotated, size_t width, void* out) {
-  Floats peaks = {}, squares = {};
+  Floats peaks = {};
+  Floats squares = {};
   for (size_t k = 0; k < width; k += kFloats) {
     const Floats v = load<Floats>(rotated + k);
     peaks = larger(peaks, larger(v, -v));
     squares += v * v;
   }
-  const float summing_slack = 1.001f + float(width) * 0x1p-23f;
+  const float summing_slack = kRootSlack + float(width) * kErrorPerTerm;
   const float length = __builtin_sqrtf(lane_sum(squares) * summing_slack);
-  // The floor keeps products of steps away from underflow.
-  const float step = larger(Format::step(lane_max(peaks), length), 0x1p-40f);
+  const float step = larger(Format::step(lane_max(peaks), length), kTiny);
 
   Floats residuals = {};
   for (size_t k = 0; k < width; k += kFloats) {
     const Floats exact = load<Floats>(rotated + k) * (1 / step);
-    const Floats rounded = (exact + 0x1.8p23f) - 0x1.8p23f;
+    const Floats rounded = (exact + kRounder) - kRounder;
     residuals += (exact - rounded) * (exact - rounded);
     store(rotated + k, rounded);
   }
   auto* __restrict integers = static_cast<typename Format::Integer*>(out);
-  int32_t sum = 0, norm = 0;
+  int32_t sum = 0;
+  int32_t norm = 0;
   for (size_t k = 0; k < width; ++k) {
     const auto value = int32_t(rotated[k]);
     integers[k] = typename Format::Integer(value);
     sum += value;
     norm += value * value;
   }
-  // Centring, rotating and scaling each move the row by at most 2^-24 of its length per operation.
   const float error =
-      step * __builtin_sqrtf(lane_sum(residuals)) * summing_slack + length * 0x1p-19f + 0x1p-40f;
-  // Lowering both norms makes norm + norm - 2 dot a lower bound despite its own rounding.
-  return {step, float(double(step) * step * norm * (1 - 0x1p-20)), error, sum};
+      step * __builtin_sqrtf(lane_sum(residuals)) * summing_slack + length * kRotationError + kTiny;
+  return {step, float(double(step) * step * norm * (1 - kNormMargin)), error, sum};
 }
 
 template <class Format>
 void pack(const void* rows, size_t count, size_t width, void* packed) {
-  const size_t words = width * sizeof(typename Format::Integer) / 4;
+  constexpr uint32_t kBiasOfEachByte = 0x01010101u * Format::kQueryBias;
+  const size_t words = width * sizeof(typename Format::Integer) / kWord;
   for (size_t lane = 0; lane < kPanel; ++lane) {
-    const char* from = static_cast<const char*>(rows) + 4 * words * smaller(lane, count - 1);
-    char* to = static_cast<char*>(packed) +
-               4 * (lane / kTileLanes * kTileLanes * words + lane % kTileLanes);
+    const size_t row = smaller(lane, count - 1);  // spare lanes repeat the last row
+    const size_t tile = lane / kTileLanes;
+    const char* from = static_cast<const char*>(rows) + kWord * words * row;
+    char* to = static_cast<char*>(packed) + kWord * (tile * kTileLanes * words + lane % kTileLanes);
     for (size_t k = 0; k < words; ++k) {
-      const uint32_t bias = 0x01010101u * Format::kQueryBias;
-      store(to + 4 * k * kTileLanes, load<uint32_t>(from + 4 * k) ^ bias);
+      store(to + kWord * k * kTileLanes, load<uint32_t>(from + kWord * k) ^ kBiasOfEachByte);
     }
   }
 }
@@ -127,10 +144,11 @@ template <class Format>
 __attribute__((noinline)) void dot_tile(const char* queries, const char* const* keys, size_t bytes,
                                         Tile& out) {
   Tile sums = {};
-  for (size_t k = 0; k < bytes; k += 4, queries += 4 * kTileLanes) {
+  for (size_t k = 0; k < bytes; k += kWord) {
     Ints query[kTileVectors];
 #pragma GCC unroll 4
     for (size_t v = 0; v < kTileVectors; ++v) query[v] = load<Ints>(queries + v * kBytes);
+    queries += kWord * kTileLanes;
 #pragma GCC unroll 6
     for (size_t r = 0; r < kTileKeys; ++r) {
       const Ints key = Ints{} + load<int32_t>(keys[r] + k);
@@ -165,10 +183,12 @@ SL_INLINE Hit* test_key(Panel& panel, size_t base, size_t key, Quantised info, c
     store(squared + v * kFloats, low);
     close |= uint64_t(at_most(low, reach * reach)) << (v * kFloats);
   }
-  for (close &= later >> base; close; close &= close - 1) {
-    const size_t offset = __builtin_ctzll(close), lane = base + offset;
+  close &= later >> base;
+  for (; close != 0; close &= close - 1) {  // over the set bits
+    const size_t offset = __builtin_ctzll(close);
+    const size_t lane = base + offset;
     const float low = larger(squared[offset], 0.f);
-    const float high = low + (panel.norm[lane] + info.norm) * 0x1p-18f;
+    const float high = low + (panel.norm[lane] + info.norm) * kBoundWidth;
     const float error = panel.error[lane] + info.error;
     panel.bound[lane] = smaller(panel.bound[lane], (__builtin_sqrtf(high) + error) * kSlack);
     *hits++ = {uint32_t(key), uint32_t(lane), __builtin_sqrtf(low) - error};

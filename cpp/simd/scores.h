@@ -37,7 +37,9 @@ BestEdge best_in_row(const T* row, size_t n, Skipped skipped) {
   }
   using V = Vec<T, kLanes>;
   ScoreLanes<T, kLanes> lanes;
-  V best = V{} - kInfinity<T>, where = {}, offsets;
+  V best = V{} - kInfinity<T>;
+  V where = {};
+  V offsets;
   for (size_t lane = 0; lane < kLanes; ++lane) offsets[lane] = T(lane);
   for (size_t next = 0; next < n; next += kLanes) {
     const size_t at = smaller(next, n - kLanes);
@@ -62,7 +64,8 @@ bool update_columns(const T* row, size_t n, Skipped skipped, T* best, T* heads) 
     store(best + at, larger(old_best, scores));
   };
   // Read before the loop stores to it: a load that overlaps a pending store would stall.
-  const V tail_best = load<V>(best + n - kLanes), tail_heads = load<V>(heads + n - kLanes);
+  const V tail_best = load<V>(best + n - kLanes);
+  const V tail_heads = load<V>(heads + n - kLanes);
   for (size_t at = 0; at + kLanes < n; at += kLanes) {
     update(at, load<V>(best + at), load<V>(heads + at));
   }

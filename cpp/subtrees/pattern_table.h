@@ -10,18 +10,22 @@
 
 namespace sl {
 
+constexpr size_t kBitsPerWord = 64;
+
 template <size_t kWords>
 struct LayerSet {
   std::array<uint64_t, kWords> words{};
 
-  void add(size_t layer) { words[layer / 64] |= uint64_t{1} << layer % 64; }
-  bool has(size_t layer) const { return words[layer / 64] >> layer % 64 & 1; }
+  static uint64_t bit(size_t layer) { return uint64_t{1} << (layer % kBitsPerWord); }
+  void add(size_t layer) { words[layer / kBitsPerWord] |= bit(layer); }
+  bool has(size_t layer) const { return (words[layer / kBitsPerWord] & bit(layer)) != 0; }
   bool contains(const LayerSet& other) const { return (*this & other) == other; }
 
   int count() const {
     int total = 0;
     for (uint64_t x : words) {
-      // Spelled out: without the POPCNT instruction the builtin is a library call.
+      // Spelled out: without the POPCNT instruction the builtin is a library call. The lines
+      // count the bits of each pair, then of each four, and then add up the bytes.
       x -= x >> 1 & 0x5555555555555555;
       x = (x & 0x3333333333333333) + (x >> 2 & 0x3333333333333333);
       total += int(((x + (x >> 4)) & 0x0F0F0F0F0F0F0F0F) * 0x0101010101010101 >> 56);
@@ -31,10 +35,11 @@ struct LayerSet {
 
   // The largest difference between consecutive members.
   int absence() const {
-    int longest = 0, previous = -1;
+    int longest = 0;
+    int previous = -1;
     for (size_t w = 0; w < kWords; ++w) {
-      for (uint64_t x = words[w]; x; x &= x - 1) {
-        const int layer = int(64 * w) + __builtin_ctzll(x);
+      for (uint64_t x = words[w]; x != 0; x &= x - 1) {  // over the set bits
+        const int layer = int(kBitsPerWord * w) + __builtin_ctzll(x);
         if (previous >= 0 && layer - previous > longest) longest = layer - previous;
         previous = layer;
       }
@@ -46,7 +51,8 @@ struct LayerSet {
   bool precedes(const LayerSet& other) const {
     for (size_t w = 0; w < kWords; ++w) {
       const uint64_t differ = words[w] ^ other.words[w];
-      if (differ) return words[w] & differ & -differ;
+      const uint64_t lowest_bit = differ & -differ;
+      if (differ != 0) return (words[w] & lowest_bit) != 0;
     }
     return false;
   }
@@ -58,7 +64,7 @@ struct LayerSet {
   bool operator==(const LayerSet& other) const {
     uint64_t differ = 0;
     for (size_t w = 0; w < kWords; ++w) differ |= words[w] ^ other.words[w];
-    return !differ;
+    return differ == 0;
   }
 };
 
@@ -92,6 +98,7 @@ class TableProduct {
       }
       charge(b.size());
     }
+    // A counting sort by size.
     std::vector<size_t> next(max_size_ + 2);
     for (const auto& entry : found_) ++next[entry.size + 1];
     for (int size = 0; size < max_size_; ++size) next[size + 1] += next[size];
@@ -102,13 +109,15 @@ class TableProduct {
 
   // Also polls for Ctrl-C.
   void charge(size_t steps) {
-    if ((steps_ += steps) < next_check_) return;
-    next_check_ = steps_ + (1 << 18);
+    steps_ += steps;
+    if (steps_ < next_check_) return;
+    next_check_ = steps_ + kStepsPerPoll;
     stop_.check();
     if (steps_ > kMaxSteps || found_.size() > kMaxEntries) refuse();
   }
 
-  static constexpr uint64_t kMaxSteps = 10'000'000'000, kMaxEntries = 100'000'000 / (kWords + 2);
+  static constexpr uint64_t kMaxSteps = 10'000'000'000;
+  static constexpr uint64_t kMaxEntries = 800'000'000 / sizeof(Entry<kWords>);
 
   [[noreturn]] static void refuse() {
     throw std::length_error(
@@ -117,18 +126,26 @@ class TableProduct {
   }
 
  private:
+  static constexpr uint64_t kStepsPerPoll = 1 << 18;
+  static constexpr uint64_t kSizeMixer = 0xC2B2AE3D27D4EB4F;
+  static constexpr uint64_t kWordMixer = 0x9E3779B97F4A7C15;
+  static constexpr size_t kFewestSlots = 16;
+
+  // The slot that holds this key, or the empty one where it belongs.
   size_t slot_of(const LayerSet<kWords>& layers, int size) const {
-    uint64_t hash = uint64_t(size) * 0xC2B2AE3D27D4EB4F;
-    for (uint64_t word : layers.words) hash = (hash ^ word ^ word >> 32) * 0x9E3779B97F4A7C15;
-    for (size_t slot = hash >> 32;; ++slot) {
-      const uint32_t held = slots_[slot &= slots_.size() - 1];
-      if (!held || (found_[held - 1].size == size && found_[held - 1].layers == layers))
-        return slot;
+    uint64_t hash = uint64_t(size) * kSizeMixer;
+    for (uint64_t word : layers.words) hash = (hash ^ word ^ (word >> 32)) * kWordMixer;
+    const size_t mask = slots_.size() - 1;
+    for (size_t slot = (hash >> 32) & mask;; slot = (slot + 1) & mask) {
+      if (slots_[slot] == 0) return slot;
+      const Entry<kWords>& entry = found_[slots_[slot] - 1];
+      if (entry.size == size && entry.layers == layers) return slot;
     }
   }
 
+  // Leaves the slots at most a quarter full. They grow again at a half.
   void rehash(size_t entries) {
-    size_t slots = 16;
+    size_t slots = kFewestSlots;
     while (slots < 4 * entries) slots *= 2;
     slots_.assign(slots, 0);
     for (size_t e = 0; e < found_.size(); ++e) {
@@ -138,7 +155,10 @@ class TableProduct {
 
   void add(const LayerSet<kWords>& layers, int size, double count) {
     uint32_t& held = slots_[slot_of(layers, size)];
-    if (!held) found_.push_back({layers, 0, size}), held = uint32_t(found_.size());
+    if (held == 0) {
+      found_.push_back({layers, 0, size});
+      held = uint32_t(found_.size());
+    }
     double& total = found_[held - 1].count;
     total = modulus_ ? double(uint64_t(total + count) % modulus_) : total + count;
     if (2 * found_.size() > slots_.size()) rehash(found_.size());
@@ -149,7 +169,7 @@ class TableProduct {
   Stop& stop_;
   uint64_t steps_ = 0, next_check_ = 0;
   Table<kWords> found_;
-  std::vector<uint32_t> slots_;
+  std::vector<uint32_t> slots_;  // an index into found_ plus 1, or 0 if empty
 };
 
 }  // namespace sl

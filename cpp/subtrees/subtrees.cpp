@@ -10,6 +10,9 @@
 namespace sl {
 namespace {
 
+// Families are culled to the best once they pass twice the number wanted, and this many more.
+constexpr size_t kSpareFamilies = 4096;
+
 template <size_t kWords>
 class Miner {
   using Layers = LayerSet<kWords>;
@@ -38,13 +41,15 @@ class Miner {
     const bool forward = collect_edges();
     // In forward trees every child follows its head, so one backward pass completes the tables.
     // Otherwise each pass completes them for one more size.
-    for (int pass = 0; pass < (forward ? 1 : mining.size); ++pass) {
+    const int passes = forward ? 1 : mining.size;
+    for (int pass = 0; pass < passes; ++pass) {
       size_t entries = 0;
       for (size_t node = edges_.size(); node-- > 0;) {
         Counts table;
         if (present_[node].count() >= mining.min_support) table = {{present_[node], 1, 1}};
         for (const Edge& edge : edges_[node]) table = times_(optional(edge), table);
-        if ((entries += table.size()) > times_.kMaxEntries) times_.refuse();
+        entries += table.size();
+        if (entries > times_.kMaxEntries) times_.refuse();
         tables_[node] = std::move(table);
       }
     }
@@ -53,7 +58,9 @@ class Miner {
   double count() const {
     double total = 0;
     for (const Counts& table : tables_) {
-      for (const auto& entry : table) total += entry.size == mining_.size ? entry.count : 0;
+      for (const auto& entry : table) {
+        if (entry.size == mining_.size) total += entry.count;
+      }
       if (modulus_) total = std::fmod(total, modulus_);
     }
     return total;
@@ -73,7 +80,7 @@ class Miner {
             {by_absence ? entry.layers.absence() : 0, entry.layers.count(), root, entry.layers});
       }
       times_.charge(tables_[root].size());
-      if (families.size() > 2 * top + 4096) keep_best();
+      if (families.size() > 2 * top + kSpareFamilies) keep_best();
     }
     keep_best();
 
@@ -97,7 +104,9 @@ class Miner {
   bool collect_edges() {
     size_t n = 0;
     for (Heads heads : mining_.layers) n = std::max(n, heads.size);
-    edges_.resize(n), tables_.resize(n), present_.resize(n);
+    edges_.resize(n);
+    tables_.resize(n);
+    present_.resize(n);
     for (size_t layer = 0; layer < mining_.layers.size(); ++layer) all_.add(layer);
     bool forward = true;
     for (int32_t node = 0; size_t(node) < n; ++node) {
@@ -110,7 +119,7 @@ class Miner {
       for (const auto& [head, layers] : by_head) {
         if (head == node || layers.count() < mining_.min_support) continue;
         edges_[head].push_back({node, layers});
-        forward &= head < node;
+        if (head > node) forward = false;
       }
       times_.charge(mining_.layers.size());
     }
@@ -122,10 +131,11 @@ class Miner {
   // The ways to use an edge: not at all, or with a pattern under its child. Only those that keep
   // the layers of target_, which is empty until the search begins.
   Counts optional(const Edge& edge) {
-    Counts below = times_({{edge.layers, 1, 1}}, tables_[edge.child]), ways = empty_pattern();
-    // The extra 1 in the product's size left room for the edge's head.
+    Counts below = times_({{edge.layers, 1, 1}}, tables_[edge.child]);
+    Counts ways = empty_pattern();
     for (auto& entry : below) {
-      if (--entry.size, entry.layers.contains(target_)) ways.push_back(entry);
+      --entry.size;  // the extra 1 in the product's size left room for the edge's head
+      if (entry.layers.contains(target_)) ways.push_back(entry);
     }
     return ways;
   }
@@ -174,7 +184,10 @@ class Miner {
   // Recursion is as deep as the pattern is large.
   void extend(const Frame& deepest, const Layers& layers) {
     const int missing = mining_.size - int(current_.nodes.size());
-    if (missing == 0) return found_.push_back(current_);
+    if (missing == 0) {
+      found_.push_back(current_);
+      return;
+    }
     for (const Frame* frame = &deepest; frame; frame = frame->parent) {
       const Branches& branches = branches_of(frame->node);
       for (size_t e = frame->next_edge; e < branches.edges.size() && found_.size() < top_; ++e) {
@@ -182,9 +195,11 @@ class Miner {
         if (!completes(branches.ways[e], after, layers, missing)) continue;
         const Edge& edge = branches.edges[e];
         const Frame parent{frame->node, e + 1, frame->above, frame->parent};
-        current_.nodes.push_back(edge.child), current_.heads.push_back(frame->node);
+        current_.nodes.push_back(edge.child);
+        current_.heads.push_back(frame->node);
         extend({edge.child, 0, &after, &parent}, layers & edge.layers);
-        current_.nodes.pop_back(), current_.heads.pop_back();
+        current_.nodes.pop_back();
+        current_.heads.pop_back();
       }
     }
   }
@@ -204,8 +219,8 @@ class Miner {
 
 template <class Use>
 auto with_miner(const Mining& mining, uint32_t modulus, Stop& stop, Use use) {
-  if (mining.layers.size() <= 64) return use(Miner<1>(mining, modulus, stop));
-  if (mining.layers.size() <= 192) return use(Miner<3>(mining, modulus, stop));
+  if (mining.layers.size() <= kBitsPerWord) return use(Miner<1>(mining, modulus, stop));
+  if (mining.layers.size() <= 3 * kBitsPerWord) return use(Miner<3>(mining, modulus, stop));
   return use(Miner<16>(mining, modulus, stop));
 }
 

@@ -11,7 +11,12 @@
 
 namespace sl {
 
-constexpr size_t round_up(size_t value, size_t step) { return (value + step - 1) / step * step; }
+constexpr size_t kCacheLine = 64;
+
+// How many runs of `length` it takes to cover `count`.
+constexpr size_t runs_of(size_t count, size_t length) { return (count + length - 1) / length; }
+
+constexpr size_t round_up(size_t value, size_t step) { return runs_of(value, step) * step; }
 
 template <class T>
 class Buffer {
@@ -20,7 +25,7 @@ class Buffer {
   T* reserve(size_t count) {
     if (count <= capacity_ && data_) return data_;
     const size_t bytes = count * sizeof(T);
-    const size_t alignment = bytes >= 2 * kHugePage ? kHugePage : 64;
+    const size_t alignment = bytes >= 2 * kHugePage ? kHugePage : kCacheLine;
     storage_.reset();
     data_ = nullptr;
     storage_.reset(new char[bytes + alignment]);

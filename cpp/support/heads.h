@@ -12,10 +12,13 @@ using Heads = Span<const int32_t>;
 
 // A node that never reaches a root, or -1. Every head must be a node.
 inline int32_t find_cycle(Heads heads) {
-  std::vector<int32_t> walk(heads.size, -1);
+  std::vector<int32_t> walk(heads.size, -1);  // the start from which each node was first reached
   for (int32_t start = 0; size_t(start) < heads.size; ++start) {
     int32_t node = start;
-    for (; walk[node] < 0; node = heads[node]) walk[node] = start;
+    while (walk[node] < 0) {
+      walk[node] = start;
+      node = heads[node];
+    }
     if (walk[node] == start && heads[node] != node) return node;
   }
   return -1;
@@ -44,10 +47,13 @@ class Children {
 
   // Children come before their parent, last child first if `mirrored`.
   std::vector<int32_t> postorder(bool mirrored) const {
-    std::vector<int32_t> order(nodes_.size()), stack = {root};
-    for (size_t at = order.size(); !stack.empty();) {
-      const auto children = of(order[--at] = stack.back());
+    std::vector<int32_t> order(nodes_.size());
+    std::vector<int32_t> stack = {root};
+    // A preorder of the opposite direction, written from the end.
+    for (size_t at = order.size(); at-- > 0;) {
+      order[at] = stack.back();
       stack.pop_back();
+      const auto children = of(order[at]);
       for (size_t c = 0; c < children.size; ++c) {
         stack.push_back(children[mirrored ? children.size - 1 - c : c]);
       }

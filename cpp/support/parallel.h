@@ -39,12 +39,15 @@ void parallel_for(size_t count, int threads, Stop& stop, Body&& body) {
       next = count;
     } catch (...) {
       const std::lock_guard<std::mutex> lock(mutex);
-      if (!error || index < error_index) error = std::current_exception(), error_index = index;
+      if (!error || index < error_index) {
+        error = std::current_exception();
+        error_index = index;
+      }
       next = count;
     }
   };
   const auto work = [&](int worker) {
-    for (size_t index; (index = next++) < count;) {
+    for (size_t index = next++; index < count; index = next++) {
       guarded(index, [&] {
         stop.check();
         body(index, worker);

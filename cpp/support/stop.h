@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <cstddef>
 #include <thread>
 
 namespace sl {
@@ -26,6 +27,11 @@ class Stop {
       stopped_ = true;
       throw;
     }
+  }
+
+  // For a loop whose steps are too short to check each one.
+  void check_every(size_t period, size_t step) {
+    if (step % period == period - 1) check();
   }
 
   static constexpr std::chrono::milliseconds kInterval{50};

@@ -12,8 +12,14 @@ namespace {
 int64_t count_edges_only_in(Heads a, Heads b) {
   const auto shared = int32_t(std::min(a.size, b.size));
   int32_t count = 0;
-  for (int32_t node = 0; node < shared; ++node) count += (a[node] != node) & (a[node] != b[node]);
-  for (int32_t node = shared; size_t(node) < a.size; ++node) count += a[node] != node;
+  for (int32_t node = 0; node < shared; ++node) {
+    const int32_t head = a[node];
+    const int32_t other = b[node];  // read either way, so that the loop vectorises
+    if (head != node && head != other) ++count;
+  }
+  for (int32_t node = shared; size_t(node) < a.size; ++node) {
+    if (a[node] != node) ++count;
+  }
   return count;
 }
 
@@ -28,24 +34,33 @@ bool identical(const LabelledTree& a, const LabelledTree& b) {
 void zhang_shasha_all(const std::vector<LabelledTree>& trees, Pairs pairs, int64_t* out,
                       int threads, Stop& stop) {
   std::vector<EditTree> indexed;
-  for (const LabelledTree& tree : trees) stop.check(), indexed.emplace_back(tree);
-  std::vector<std::pair<EditPlan, size_t>> jobs;
-  double steps = 0, bytes = 1;
+  for (const LabelledTree& tree : trees) {
+    stop.check();
+    indexed.emplace_back(tree);
+  }
+  struct Job {
+    EditPlan plan;
+    size_t pair;
+  };
+  std::vector<Job> jobs;
+  double steps = 0;
+  double bytes = 1;
   for (size_t p = 0; p < pairs.size; ++p) {
     stop.check();
     const auto [a, b] = pairs[p];
     out[p] = 0;
     if (identical(trees[a], trees[b])) continue;
-    jobs.emplace_back(plan(indexed[a], indexed[b]), p);
-    steps += jobs.back().first.steps;
-    bytes = std::max(bytes, jobs.back().first.bytes);
+    jobs.push_back({plan(indexed[a], indexed[b]), p});
+    steps += jobs.back().plan.steps;
+    bytes = std::max(bytes, jobs.back().plan.bytes);
   }
   // Each thread has a table of its own, so very large trees get fewer threads.
   constexpr double kAllTables = 8e9;
-  threads = useful_threads(int(std::clamp(kAllTables / bytes, 1.0, double(threads))), steps);
+  const int tables = int(std::clamp(kAllTables / bytes, 1.0, double(threads)));
+  threads = useful_threads(tables, steps);
   std::vector<Buffer<char>> scratch(threads);
   parallel_for(jobs.size(), threads, stop, [&](size_t job, int worker) {
-    out[jobs[job].second] = zhang_shasha(jobs[job].first, scratch[worker], stop);
+    out[jobs[job].pair] = zhang_shasha(jobs[job].plan, scratch[worker], stop);
   });
 }
 
@@ -57,9 +72,11 @@ void tree_distances(const std::vector<LabelledTree>& trees, Pairs pairs, Distanc
   if (distance == Distance::kZhangShasha) return zhang_shasha_all(trees, pairs, out, threads, stop);
   const bool edges = distance == Distance::kEdges;
   const double n = double(trees[0].heads.size);
-  threads = useful_threads(threads, double(pairs.size) * (edges ? n / 2 : n * n / 4));
+  const double nanoseconds_per_pair = edges ? n / 2 : n * n / 4;
+  threads = useful_threads(threads, double(pairs.size) * nanoseconds_per_pair);
   parallel_for(pairs.size, threads, stop, [&](size_t p, int) {
-    const LabelledTree &a = trees[pairs[p][0]], &b = trees[pairs[p][1]];
+    const LabelledTree& a = trees[pairs[p][0]];
+    const LabelledTree& b = trees[pairs[p][1]];
     out[p] = edges ? count_edges_only_in(a.heads, b.heads) + count_edges_only_in(b.heads, a.heads)
                    : top_down(a, b, stop);
   });

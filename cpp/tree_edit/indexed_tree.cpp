@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "support/buffer.h"
+
 namespace sl {
 namespace {
 
@@ -32,11 +34,12 @@ IndexedTree::IndexedTree(const LabelledTree& tree, const Children& children, boo
     if (degree > 1) path.forest.size = below;
     if (kept) {
       span.push_back(below + 1);
-      sweeps += double((open.size() - keyroot + simd::kEditLanes - 1) / simd::kEditLanes);
+      const size_t lanes = keyroot ? open.size() - 1 : open.size();
+      sweeps += double(runs_of(lanes, simd::kEditLanes));
     }
     rows.push_back({tree.label(node), uint32_t(open.size() - 1), degree, kept, keyroot});
     parent_.push_back(root ? uint32_t(n) : position[tree.heads[node]]);
-    kept_before_.push_back(kept_before_[at] + kept);
+    kept_before_.push_back(uint32_t(span.size()));
     levels = std::max(levels, open.size());
     if (keyroot) {
       columns += path.forest.size;
@@ -50,24 +53,25 @@ IndexedTree::IndexedTree(const LabelledTree& tree, const Children& children, boo
 void IndexedTree::build_blocks() {
   if (!blocks.empty()) return;
   constexpr uint32_t kNone = ~uint32_t{0};
-  std::vector<uint32_t> block_of(size() + 1, kNone), slot(size());
+  std::vector<uint32_t> block_of(size() + 1, kNone);
+  std::vector<uint32_t> slot(size());
   std::vector<std::vector<const Path*>> members;
   for (const Path& path : paths_) {
-    const size_t width = path.forest.size ? path.forest.size + 1 : 0;
-    if (blocks.empty() || (width && blocks.back().columns + width > kBlockColumns)) {
+    const size_t width = path.forest.size > 0 ? path.forest.size + 1 : 0;
+    if (blocks.empty() || (width > 0 && blocks.back().columns + width > kBlockColumns)) {
       blocks.emplace_back();
       members.emplace_back();
     }
     Block& block = blocks.back();
     block.columns += width;
-    if (width) members.back().push_back(&path);
+    if (width > 0) members.back().push_back(&path);
     for (uint32_t at : path.nodes) {
       block_of[at] = uint32_t(blocks.size() - 1);
       slot[at] = uint32_t(block.nodes.size());
       const uint32_t kept = rows[at].kept ? kept_before_[at] : uint32_t(kept_count);
       block.nodes.push_back({0, kept, 0});
       block.labels.push_back(rows[at].label);
-      block.inner.push_back(rows[at].children > 0);
+      block.inner.push_back(rows[at].children > 0 ? 1 : 0);
     }
   }
 

@@ -13,6 +13,11 @@
 
 namespace sl {
 
+// Both edit distances maximise a score: each pair of nodes saves a deletion and an insertion, less
+// a rename if their labels differ.
+constexpr uint32_t kScoreOfEqual = 2;
+constexpr uint32_t kScoreOfRename = 1;
+
 struct LabelledTree {
   Heads heads;            // one tree, at least one node
   const int32_t* labels;  // null: each node's index

@@ -6,8 +6,13 @@
 namespace sl {
 namespace {
 
+constexpr double kMaxPairs = 2e10;
+constexpr size_t kStepsPerPoll = 1 << 16;
+constexpr int64_t kNotScored = -1;
+
 std::vector<double> nodes_per_depth(Heads heads, const Children& children) {
-  std::vector<int32_t> order = children.postorder(false), depth(heads.size);
+  const std::vector<int32_t> order = children.postorder(false);
+  std::vector<int32_t> depth(heads.size);
   std::vector<double> counts(heads.size);
   for (auto node = order.rbegin(); node != order.rend(); ++node) {
     if (*node != children.root) depth[*node] = depth[heads[*node]] + 1;
@@ -26,14 +31,16 @@ struct Frame {
 
 }  // namespace
 
-// Like zhang_shasha, it maximises 2 per equal pair and 1 per rename.
 int64_t top_down(const LabelledTree& a, const LabelledTree& b, Stop& stop) {
-  const Children of_a(a.heads), of_b(b.heads);
-  const auto wide_a = nodes_per_depth(a.heads, of_a), wide_b = nodes_per_depth(b.heads, of_b);
+  const Children of_a(a.heads);
+  const Children of_b(b.heads);
+  const auto wide_a = nodes_per_depth(a.heads, of_a);
+  const auto wide_b = nodes_per_depth(b.heads, of_b);
   double pairs = 0;
-  for (size_t k = 0; k < std::min(wide_a.size(), wide_b.size()); ++k)
+  for (size_t k = 0; k < std::min(wide_a.size(), wide_b.size()); ++k) {
     pairs += wide_a[k] * wide_b[k];
-  if (pairs > 2e10) {
+  }
+  if (pairs > kMaxPairs) {
     throw std::length_error(
         "the top-down distance of these trees compares more than 2e10 pairs of nodes; use fewer "
         "nodes or the edge edit distance");
@@ -41,9 +48,9 @@ int64_t top_down(const LabelledTree& a, const LabelledTree& b, Stop& stop) {
 
   std::vector<int64_t> rows(2);
   std::vector<Frame> stack = {{{&of_a.root, 1}, {&of_b.root, 1}, 0}};
-  int64_t inside = -1;  // score of the frame that just ended, if any
+  int64_t inside = kNotScored;  // score of the frame that just ended, if any
   for (size_t steps = 1; !stack.empty(); ++steps) {
-    if (steps % 65536 == 0) stop.check();
+    stop.check_every(kStepsPerPoll, steps);
     Frame& frame = stack.back();
     if (frame.i == frame.a.size) {
       inside = rows.back();
@@ -51,19 +58,26 @@ int64_t top_down(const LabelledTree& a, const LabelledTree& b, Stop& stop) {
       stack.pop_back();
       continue;
     }
-    const int32_t u = frame.a[frame.i], v = frame.b[frame.j];
-    if (inside < 0 && of_a.of(u).size && of_b.of(v).size) {
+    const int32_t u = frame.a[frame.i];
+    const int32_t v = frame.b[frame.j];
+    if (inside == kNotScored && of_a.of(u).size > 0 && of_b.of(v).size > 0) {
       stack.push_back({of_a.of(u), of_b.of(v), rows.size()});
       rows.resize(rows.size() + of_b.of(v).size + 1);
       continue;
     }
     int64_t* cell = &rows[frame.row + frame.j + 1];
-    const int64_t paired =
-        frame.diagonal + std::max<int64_t>(inside, 0) + 1 + (a.label(u) == b.label(v));
+    const int64_t of_children = inside == kNotScored ? 0 : inside;
+    const int64_t of_nodes = a.label(u) == b.label(v) ? kScoreOfEqual : kScoreOfRename;
+    const int64_t paired = frame.diagonal + of_children + of_nodes;
     frame.diagonal = *cell;
     *cell = std::max({*cell, cell[-1], paired});
-    inside = -1;
-    if (++frame.j == frame.b.size) ++frame.i, frame.j = 0, frame.diagonal = 0;
+    inside = kNotScored;
+    ++frame.j;
+    if (frame.j == frame.b.size) {
+      ++frame.i;
+      frame.j = 0;
+      frame.diagonal = 0;
+    }
   }
   return int64_t(a.heads.size + b.heads.size) - inside;
 }

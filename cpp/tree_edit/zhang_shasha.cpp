@@ -14,11 +14,13 @@ using Block = IndexedTree::Block;
 
 constexpr double kMaxSteps = 1e11;
 constexpr double kMaxBytes = 12e9;
+constexpr double kGigabyte = 1e9;
+constexpr size_t kCellsPerPoll = 1 << 20;
 
-size_t lane_groups(size_t lanes) { return (lanes + kEditLanes - 1) / kEditLanes; }
+size_t lane_groups(size_t lanes) { return runs_of(lanes, kEditLanes); }
 
 bool fits_16_bits(const IndexedTree& a, const IndexedTree& b) {
-  return 2 * std::min(a.size(), b.size()) <= UINT16_MAX;
+  return kScoreOfEqual * std::min(a.size(), b.size()) <= UINT16_MAX;
 }
 
 // One row of zeros, and a row per lane group for each depth of the stack of open paths.
@@ -39,17 +41,21 @@ class Solver {
       : a_(*plan.rows), b_(*plan.columns), edit_row_(edit_row), stop_(stop) {
     size_t columns = 0;
     for (const Block& block : b_.blocks) columns = std::max(columns, block.columns);
-    row_cells_ = round_up(columns * kEditLanes, 32);
+    row_cells_ = round_up(columns * kEditLanes, kCacheLine / sizeof(uint16_t));
     stack_.resize(a_.levels + 1);
     size_t rows = 1;
     for (size_t depth = 0; depth <= a_.levels; ++depth) rows += lane_groups(depth);
     const size_t cells = rows * row_cells_ + a_.size() * (b_.kept_count + 1);
-    Cell* next = zeros_ = reinterpret_cast<Cell*>(scratch.reserve(cells * sizeof(Cell)));
+    zeros_ = reinterpret_cast<Cell*>(scratch.reserve(cells * sizeof(Cell)));
     std::fill(zeros_, zeros_ + row_cells_, Cell{0});
+    Cell* next = zeros_ + row_cells_;
     for (size_t depth = 0; depth <= a_.levels; ++depth) {
-      for (size_t g = 0; g < lane_groups(depth); ++g) stack_[depth].push_back(next += row_cells_);
+      for (size_t g = 0; g < lane_groups(depth); ++g) {
+        stack_[depth].push_back(next);
+        next += row_cells_;
+      }
     }
-    table_ = next + row_cells_;
+    table_ = next;
   }
 
   int64_t best_score() {
@@ -61,7 +67,9 @@ class Solver {
   void run(const Block& block) {
     const size_t count = block.nodes.size();
     below_.resize(a_.levels * count);
-    scores_.resize(count), against_forest_.resize(count), of_children_.resize(count + 1);
+    scores_.resize(count);
+    against_forest_.resize(count);
+    of_children_.resize(count + 1);
     bool fresh = false;  // the innermost open path has no row of its own yet
     size_t work = 0;
     for (size_t i = 0; i < a_.size(); ++i) {
@@ -88,29 +96,43 @@ class Solver {
         fresh = false;
       }
       work += count + block.columns * lane_groups(row.level + 1);
-      if (work > 1 << 20) work = 0, stop_.check();
+      if (work > kCellsPerPoll) {
+        work = 0;
+        stop_.check();
+      }
     }
   }
 
-  // A leaf scores 2 against the subtrees that hold its label, and 1 against the many others.
+  // A leaf has an equal in the subtrees that hold its label, and is renamed in the many others.
   void score_leaf(const Block& block, int32_t label, Cell* subtree) {
-    if (&block == &b_.blocks.front()) std::fill(subtree, subtree + b_.kept_count, Cell{1});
-    std::fill(scores_.begin(), scores_.end(), 1);
+    if (&block == &b_.blocks.front()) {
+      std::fill(subtree, subtree + b_.kept_count, Cell{kScoreOfRename});
+    }
+    std::fill(scores_.begin(), scores_.end(), kScoreOfRename);
     std::copy(block.inner.begin(), block.inner.end(), against_forest_.begin());
+    const auto found_in = [&](size_t j) {
+      scores_[j] = kScoreOfEqual;
+      subtree[block.nodes[j].kept] = kScoreOfEqual;
+    };
     const auto found_below = [&](uint32_t j) {
-      for (; j < block.nodes.size() && against_forest_[j] < 2; j = block.nodes[j].parent) {
-        subtree[block.nodes[j].kept] = Cell(scores_[j] = against_forest_[j] = 2);
+      while (j < block.nodes.size() && against_forest_[j] < kScoreOfEqual) {
+        against_forest_[j] = kScoreOfEqual;
+        found_in(j);
+        j = block.nodes[j].parent;
       }
     };
     for (const auto& child : block.earlier) {
-      if (subtree[child.kept] == 2) found_below(child.parent);
+      if (subtree[child.kept] == kScoreOfEqual) found_below(child.parent);
     }
+    // Counting first is a vector loop, and usually shows that there is nothing to find.
     uint32_t matches = 0;
-    for (int32_t other : block.labels) matches += other == label;
+    for (int32_t other : block.labels) {
+      if (other == label) ++matches;
+    }
     for (size_t j = 0; matches > 0; ++j) {
       if (block.labels[j] != label) continue;
       --matches;
-      subtree[block.nodes[j].kept] = Cell(scores_[j] = 2);
+      found_in(j);
       found_below(block.nodes[j].parent);
     }
   }
@@ -137,19 +159,22 @@ class Solver {
     const int32_t* labels = block.labels.data();
     const uint32_t* inner = block.inner.data();
     uint32_t forest_against_previous = 0;
-    for (size_t j = 0, count = block.nodes.size(); j < count; ++j) {
+    const size_t count = block.nodes.size();
+    for (size_t j = 0; j < count; ++j) {
       const Block::Node& node = nodes[j];
       uint32_t inside = against_forest[j];
       if constexpr (kBranching) {
+        const uint32_t unless_leaf = -inner[j];  // all ones or none: a branch would mispredict
         inside = std::max<uint32_t>(forests[node.column * kEditLanes],
-                                    forest_against_previous & -inner[j]);
+                                    forest_against_previous & unless_leaf);
         forest_against_previous = std::max(inside, below[j]);
       }
-      const uint32_t paired = inside + 1 + (labels[j] == label);
+      const uint32_t paired = inside + (labels[j] == label ? kScoreOfEqual : kScoreOfRename);
       const uint32_t score = std::max(std::max(paired, below[j]), of_children[j]);
       against_forest[j] = std::max(inside, of_children[j]);
       of_children[node.parent] = std::max(of_children[node.parent], score);
-      subtree[node.kept] = Cell(scores[j] = score);
+      scores[j] = score;
+      subtree[node.kept] = Cell(score);
     }
   }
 
@@ -157,8 +182,9 @@ class Solver {
   // the latest ones. A keyroot closes its lane, and its rows become the enclosing path's latest.
   void advance_forests(const Block& block, const IndexedTree::Row& row, const Cell* subtree,
                        bool fresh) {
-    std::vector<Cell*>&earlier = stack_[row.level], &latest = stack_[row.level + 1];
-    const size_t lanes = row.level + !row.keyroot;
+    std::vector<Cell*>& earlier = stack_[row.level];
+    std::vector<Cell*>& latest = stack_[row.level + 1];
+    const size_t lanes = row.keyroot ? row.level : row.level + 1;
     for (size_t g = 0; g < lane_groups(lanes); ++g) {
       const Cell* before = g < earlier.size() ? earlier[g] : zeros_;
       edit_row_(block.forests.data(), block.forests.size(), b_.span.data(), subtree, before,
@@ -177,11 +203,15 @@ class Solver {
 };
 
 EditPlan estimate(const IndexedTree& rows, const IndexedTree& columns) {
-  const double n = double(rows.size()), m = double(columns.size());
+  const double n = double(rows.size());
+  const double m = double(columns.size());
   const double kept = double(columns.kept_count + 1);
   const double cells = n * kept + stack_rows(rows) * kept * kEditLanes;
-  return {&rows, &columns, rows.sweeps * columns.columns + 2 * n * m,
-          cells * (fits_16_bits(rows, columns) ? 2 : 4) + 4 * m * double(rows.levels)};
+  const double cell_bytes = fits_16_bits(rows, columns) ? sizeof(uint16_t) : sizeof(uint32_t);
+  const double bytes_of_below = sizeof(uint32_t) * m * double(rows.levels);
+  const double forest_steps = rows.sweeps * columns.columns;
+  const double subtree_steps = 2 * n * m;
+  return {&rows, &columns, forest_steps + subtree_steps, cells * cell_bytes + bytes_of_below};
 }
 
 }  // namespace
@@ -190,13 +220,15 @@ EditPlan plan(EditTree& a, EditTree& b) {
   EditPlan best{};
   IndexedTree* columns = nullptr;
   const auto cost = [](const EditPlan& plan) { return plan.steps + plan.bytes; };
-  for (int mirrored : {0, 1}) {
-    IndexedTree *x = &a.sides[mirrored], *y = &b.sides[mirrored];
-    for (int turn : {0, 1}) {
-      if (turn) std::swap(x, y);
-      const EditPlan option = estimate(*x, *y);
-      if (!columns || cost(option) < cost(best)) best = option, columns = y;
-    }
+  const auto consider = [&](IndexedTree& as_rows, IndexedTree& as_columns) {
+    const EditPlan option = estimate(as_rows, as_columns);
+    if (columns && cost(option) >= cost(best)) return;
+    best = option;
+    columns = &as_columns;
+  };
+  for (int side : {0, 1}) {
+    consider(a.sides[side], b.sides[side]);
+    consider(b.sides[side], a.sides[side]);
   }
   if (best.steps > kMaxSteps || best.bytes > kMaxBytes) {
     char message[320];
@@ -204,8 +236,8 @@ EditPlan plan(EditTree& a, EditTree& b) {
                   "the tree edit distance of these trees (%zu and %zu nodes) needs %.1e steps and "
                   "%.1f GB, past the limits of %.0e steps and %.0f GB; use fewer nodes, the "
                   "top-down method or the edge edit distance",
-                  a.sides[0].size(), b.sides[0].size(), best.steps, best.bytes / 1e9, kMaxSteps,
-                  kMaxBytes / 1e9);
+                  a.sides[0].size(), b.sides[0].size(), best.steps, best.bytes / kGigabyte,
+                  kMaxSteps, kMaxBytes / kGigabyte);
     throw std::length_error(message);
   }
   columns->build_blocks();
