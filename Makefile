@@ -4,13 +4,13 @@ BIN := $(VENV)/bin
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 CXX_FILES := $(wildcard cpp/*/*.cpp cpp/*/*.h tests/native/*.cpp)
 
-.PHONY: demo test check format bench sanitize fuzz
+.PHONY: demo test check format docs bench mutate sanitize fuzz
 
 demo: $(VENV)/.installed
 	$(BIN)/structlens-fast analyze $(MODEL)
 
 test: $(VENV)/.installed
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
 
 check: $(VENV)/.installed
 	$(BIN)/ruff check .
@@ -18,6 +18,14 @@ check: $(VENV)/.installed
 	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/lint-imports --no-logo --no-cache
 	$(BIN)/mypy
+
+docs: $(VENV)/.installed
+	PATH="$(abspath $(BIN)):$$PATH" NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --quiet
+	@echo "Open build/site/index.html"
+
+mutate: $(VENV)/.installed
+	$(BIN)/pip install -q mutmut==3.10.0
+	$(BIN)/python -m tools.mutate $(ARGS)
 
 # The kernels' tests under ASan and UBSan, in an environment with NumPy alone. Needs GCC on Linux.
 SANITIZED := LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \

@@ -1,7 +1,13 @@
+import os
+
 import numpy as np
 import pytest
 
 from structlens_fast import _core
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 @pytest.fixture(params=_core.available_isas())
