@@ -29,4 +29,5 @@ def test_agreement_is_over_all_pairs():
 
 def test_contiguous_share():
     patterns = [sl.Subtree((1, 2), (1, 1), (0, 1)), sl.Subtree((1, 3), (1, 1), (1, 2))]
-    np.testing.assert_array_equal(contiguous_share(patterns, 4), [1, 0.5, 0, np.nan])
+    patterns.append(sl.Subtree((4, 5), (4, 4), (1,)))
+    np.testing.assert_array_equal(contiguous_share(patterns, 4), [1, 2 / 3, 0, np.nan])

@@ -83,6 +83,12 @@ def test_degenerate_states_have_defined_results(rng, metric):
         assert_allclose(sl.layer_influence(np.ones((2, 1, 3)), metric), [0], atol=1e-12)
 
 
+def test_cka_knows_a_constant_layer_whose_mean_would_round(rng):
+    constant = np.tile(rng.normal(size=5), (7, 1))
+    states = np.stack([constant, 3 * constant, rng.normal(size=(7, 5))])
+    assert_allclose(sl.layer_similarity(states, "cka")[0], [1, 1, 0])
+
+
 def test_bad_input():
     x = np.ones((2, 3, 4))
     with pytest.raises(ValueError, match="at least 4 tokens, not 3"):
@@ -93,6 +99,8 @@ def test_bad_input():
         sl.layer_similarity(x[0], "cos-base")
     with pytest.raises(ValueError, match="2 trees over the same 3 tokens"):
         sl.layer_similarity(x, "edge-edit", heads=[[0, 0], [0, 0]])
+    with pytest.raises(ValueError, match="2 trees over the same 3 tokens"):
+        sl.layer_similarity(x, "edge-edit", heads=[[0, 0, 1], [0, 0, -1]])
     x[1, 2, 0] = np.inf
     with pytest.raises(ValueError, match="layer 1, token 2"):
         sl.layer_influence(x, "cos-base")

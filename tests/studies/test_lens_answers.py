@@ -102,6 +102,15 @@ def test_training_is_adamw_on_the_kl_divergence(start, tmp_path):
         assert (found - expected).norm() < 0.01 * expected.norm()
 
 
+@pytest.mark.parametrize(
+    "option", [{"learning_rate": 0}, {"weight_decay": -1}, {"momentum": 1}, {"steps": -1}]
+)
+def test_a_recipe_past_its_limits_is_refused(tmp_path, option):
+    with pytest.raises(ValueError, match=f"{next(iter(option))} must be"):
+        train(tmp_path, **option)
+    train(tmp_path, steps=1, weight_decay=0, momentum=0)
+
+
 def test_whitened_steps_lower_every_layers_kl_on_what_they_train_on(start, tmp_path):
     first_weights, first_biases, held_out = start
     fit = [text for text in TEXTS if text != held_out]

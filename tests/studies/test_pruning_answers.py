@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import structlens_fast as sl
+from structlens_fast.studies.pruning import selection
 from tests import built, tiny
 from tests.references.models import layers_of, mean_loss, overwritten, seen_by
 
@@ -59,20 +60,23 @@ def repaired(dense, removed, texts, with_attention=True):
     return model
 
 
-@pytest.mark.parametrize(("metric", "count"), [("cos-base", 2), ("edge-edit", 3), ("cka", 4)])
-def test_the_repair_is_the_ridge_fit_on_all_but_the_held_out_text(metric, count):
+@pytest.mark.parametrize("removed", [[1, 3], [0, 2, 3], [2, 5]])
+def test_the_repair_is_the_ridge_fit_on_all_but_the_held_out_text(monkeypatch, removed):
+    monkeypatch.setattr(selection, "lowest", lambda *_: removed)
     dense = built.trained()
-    pruned = prune(built.trained(), count=count, metric=metric, own_text=False)
+    pruned = prune(built.trained(), count=len(removed), metric="cos-base", own_text=False)
     held_out, fit = split(pruned.record, dense)
     expected = repaired(dense, pruned.removed, fit)
 
     kept = [block for block in range(tiny.DEPTH) if block not in pruned.removed]
     changed = []
     for index, block in zip(kept, pruned.model.model.layers, strict=True):
-        weights = expected.model.layers[index].state_dict()
-        torch.testing.assert_close(block.state_dict(), weights, atol=1e-4, rtol=1e-3)
         before = dense.model.layers[index].state_dict()
-        if not all(torch.equal(weights[name], before[name]) for name in weights):
+        wanted = expected.model.layers[index].state_dict()
+        for name, weight in block.state_dict().items():
+            correction = (wanted[name] - before[name]).norm()
+            assert (weight - wanted[name]).norm() <= 0.01 * correction, (index, name)
+        if not all(torch.equal(wanted[name], before[name]) for name in wanted):
             changed.append(index)
     assert pruned.record["repaired_blocks"] == changed != []
     assert pruned.record["held_out_loss"] == pytest.approx(

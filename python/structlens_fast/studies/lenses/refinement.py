@@ -110,7 +110,7 @@ def refine(
     corrections = torch.nn.ModuleList(translators)
     optimiser = torch.optim.AdamW(
         corrections.parameters(),
-        betas=(recipe.momentum, _SECOND_MOMENTUM),
+        betas=(float(recipe.momentum), _SECOND_MOMENTUM),
         weight_decay=recipe.weight_decay,
     )
     if checkpoint.corrections is not None and checkpoint.optimiser is not None:
