@@ -14,6 +14,8 @@ endif()
 # clang-cl takes GCC-style options behind a prefix.
 if(MSVC)
   set(gnu "/clang:")
+  # Without this, std::mutex crashes when the process has loaded an older C++ runtime.
+  add_compile_definitions(_DISABLE_CONSTEXPR_MUTEX_CONSTRUCTOR)
 endif()
 
 # A fused multiply-add rounds once instead of twice, so instruction sets would disagree.

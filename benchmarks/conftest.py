@@ -12,7 +12,6 @@ import torch
 
 import structlens_fast as sl
 from structlens_fast.data.texts import sample_text
-from structlens_fast.models.capture import stream_layers
 from structlens_fast.models.loading import Loading, open_model
 from structlens_fast.models.text.encoder import Encoder
 
@@ -38,7 +37,8 @@ def ids(request, loaded):
         else [*sorted(root.glob("docs/*.md")), *sorted(root.glob("cpp/*/*.h"))]
     )
     text = "\n".join(file.read_text(encoding="utf-8-sig") for file in files)
-    found = Encoder(loaded.tokenizer).ids((text if chosen else sample_text() + text)[:100_000])
+    encoder = Encoder(loaded.tokenizer)
+    found = encoder.opening(encoder.render((text if chosen else sample_text() + text)[:100_000]))
     assert len(found) >= 16_384, "the text is too short"
     return found
 
@@ -51,7 +51,7 @@ def real_states(loaded, ids):
     @torch.no_grad()
     def longest():
         layers = []
-        stream_layers(loaded.model, [ids[:4096]], lambda _, states: layers.append(states[0]))
+        loaded.reader.stream([ids[:4096]], lambda _, states: layers.append(states[0]))
         return torch.stack(layers)
 
     return lambda n: longest()[:, :n].contiguous()

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import structlens_fast as sl
-from structlens_fast.models.capture import run_stack
+from structlens_fast.models.forward import run_stack
 from tests.trees.test_concurrency import long_jobs
 
 

@@ -62,6 +62,8 @@ FAMILIES = {
 OTHERS = {
     "bert": PLAIN,
     "roberta": PLAIN,
+    "albert": {**PLAIN, "embedding_size": 16},
+    "xlnet": {"d_model": 32, "n_head": 4, "d_head": 8, "d_inner": 48},
     "distilbert": {"hidden_dim": 48},
     "jamba": {**LLAMA, "num_experts": 2, "use_mamba_kernels": False, "mamba_d_state": 4}
     | {"attn_layer_period": 2, "attn_layer_offset": 1},

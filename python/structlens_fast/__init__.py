@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from structlens_fast.models.removal import skip_blocks as skip_blocks
     from structlens_fast.report.build import build_report as build_report
     from structlens_fast.report.document import Report as Report
-    from structlens_fast.studies.analysis import analyze as analyze
+    from structlens_fast.studies.analysis.analyze import analyze as analyze
     from structlens_fast.studies.confidence import confidence as confidence
     from structlens_fast.studies.dynamics import dynamics as dynamics
     from structlens_fast.studies.evaluation import evaluate as evaluate
@@ -48,7 +48,7 @@ _LAZY = {
     "Lens": "models.lens",
     "Pruned": "studies.pruning.prune",
     "Report": "report.document",
-    "analyze": "studies.analysis",
+    "analyze": "studies.analysis.analyze",
     "build_report": "report.build",
     "confidence": "studies.confidence",
     "dynamics": "studies.dynamics",

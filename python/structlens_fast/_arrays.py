@@ -29,12 +29,22 @@ def namespace(states: States) -> ModuleType:
     return sys.modules["torch"] if is_tensor(states) else np
 
 
+def has_masked_entries(value: object) -> bool:
+    """Of a masked array, or a list of them. There is none unless numpy.ma is already imported."""
+    if type(value) is np.ndarray or "numpy.ma" not in sys.modules:
+        return False
+    parts = value if isinstance(value, list | tuple) else [value]
+    return any(isinstance(part, np.ma.MaskedArray) and np.ma.is_masked(part) for part in parts)
+
+
 def as_array(value: ArrayLike, name: str) -> Array:
     """`value` as a real NumPy array, sharing memory where it can."""
     if is_tensor(value):
         return as_array(_tensor_to_numpy(value), name)
     if isinstance(value, list | tuple) and value and is_tensor(value[0]):
         value = [as_array(item, name) for item in value]
+    if has_masked_entries(value):
+        raise ValueError(f"{name} is a masked array, and only scores can be; fill it first")
     try:
         array = np.asarray(value)
     except ValueError as error:

@@ -23,3 +23,7 @@ States: TypeAlias = "Array | torch.Tensor"
 PathLike: TypeAlias = "str | os.PathLike[str]"
 #: What a JSON file holds, such as a run's settings.
 JsonObject: TypeAlias = dict[str, Any]
+#: A chat, as chat templates take it. Each message has a "role" and a "content".
+Messages: TypeAlias = list[JsonObject]
+#: One sample for a model to read.
+Text: TypeAlias = str | Messages

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import importlib.metadata
+import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from structlens_fast import _core
 from structlens_fast._types import JsonObject
@@ -13,6 +15,7 @@ __version__ = "0.1.0"
 PROGRAM = "structlens-fast"
 #: How a stored file names its writer.
 WRITTEN_BY = f"{PROGRAM} {__version__}"
+_PACKAGES = ("numpy", "scipy", "torch", "transformers", "tokenizers", "accelerate", "peft")
 
 
 def is_written_by_us(record: JsonObject) -> bool:
@@ -28,6 +31,20 @@ def build_info() -> JsonObject:
         "isa": _core.current_isa(),
         "available_isas": _core.available_isas(),
     }
+
+
+def versions() -> dict[str, str]:
+    """For a bug report: this build, the system, and the installed packages that results rest on."""
+    found = {
+        PROGRAM: __version__,
+        "kernels": f"{_core.current_isa()}, built by {_core.compiler}",
+        "python": platform.python_version(),
+        "system": platform.platform(),
+    }
+    for package in _PACKAGES:
+        with suppress(importlib.metadata.PackageNotFoundError):
+            found[package] = importlib.metadata.version(package)
+    return found
 
 
 class MissingExtra(ModuleNotFoundError):

@@ -71,3 +71,18 @@ def test_helpers():
         metrics.edge_edit([0], [0, 0])
     with pytest.raises(ValueError, match="3-D"):
         structlens.l2_distance(torch.zeros(2, 2))
+
+
+def test_heads_serve_as_a_list_and_as_an_array_without_gradients():
+    states = torch.tensor([[[0.0], [1.0], [-2.0], [1.5]]], requires_grad=True)
+    grad_modes = []
+
+    def distance(x):
+        grad_modes.append(torch.is_grad_enabled())
+        return structlens.l2_distance(x)
+
+    (tree,) = structlens.StructLens()(states, distance)
+    assert grad_modes == [False]
+    assert tree.argmax_heads == tree.argmax_heads.tolist() == [0, 0, 0, 1]
+    assert tree.argmax_heads.dtype == tree.degrees().dtype == np.int32
+    assert json.loads(json.dumps(tree.argmax_heads)) == [0, 0, 0, 1]

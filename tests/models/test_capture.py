@@ -5,9 +5,9 @@ from transformers import AutoTokenizer
 
 import structlens_fast as sl
 from structlens_fast.data.texts import sample_text
-from structlens_fast.models.capture import stream_layers
+from structlens_fast.models.capture import LayerReader
 from structlens_fast.models.loading import Loading, open_model
-from structlens_fast.models.text.encoder import Encoder
+from structlens_fast.models.text.readable import readable_pieces
 from tests import tiny
 from tests.references.trees import forward_tree
 
@@ -15,7 +15,7 @@ from tests.references.trees import forward_tree
 @torch.no_grad()
 def capture(model, batch, **options):
     layers = []
-    stream_layers(model, batch, lambda _, states: layers.append(states.clone()), **options)
+    LayerReader(model).stream(batch, lambda _, states: layers.append(states.clone()), **options)
     return torch.stack(layers, dim=1)
 
 
@@ -41,8 +41,8 @@ def test_the_last_layer_is_raw_unless_asked():
 
 
 def test_split_characters_stay_readable():
-    (encoded,) = Encoder(tiny.tokenizer()).texts(["a树b"])
-    assert encoded.pieces == ["a", "树", "", "", "b"]
+    tokenizer = tiny.tokenizer()
+    assert readable_pieces(tokenizer, tokenizer("a树b").input_ids) == ["a", "树", "", "", "b"]
 
 
 @pytest.mark.pretrained

@@ -1,5 +1,7 @@
+import hashlib
 import json
 
+import numpy as np
 import pytest
 import torch
 
@@ -7,7 +9,7 @@ import structlens_fast as sl
 from structlens_fast.data.texts import sample_text
 from structlens_fast.feedback import Notice
 from structlens_fast.studies.lenses import refinement
-from tests import tiny
+from tests import built, tiny
 from tests.models.test_removal import IDS
 
 RECIPE = {"steps": 20, "tokens_per_step": 128, "fit_tokens": 2000, "max_tokens": 64}
@@ -118,3 +120,36 @@ def test_training_that_does_harm_says_so(tmp_path):
     with pytest.warns(UserWarning, match="worse than their closed-form start"):
         scores = train(tmp_path, steps=2, learning_rate=1.0)
     assert sum(scores["tuned lens"]) > sum(scores["closed form"])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_lens_for_other_weights_is_announced(trained, dtype, recwarn):
+    folder, _ = trained
+    model = tiny.model().to(dtype)
+    sl.Lens(model, folder)
+    assert not recwarn
+    model.lm_head.weight.data.neg_()
+    with pytest.warns(Notice, match="other weights"):
+        sl.Lens(model, folder)
+
+
+def test_the_hash_is_the_formats_own(tmp_path):
+    model = tiny.model(vocab_size=2000)
+    sl.Lens(model).write(tmp_path, "m")
+    printed = np.array_str(model.lm_head.weight.detach().numpy(), precision=1)
+    stored = json.loads((tmp_path / "config.json").read_text())["unembed_hash"]
+    assert stored == hashlib.sha256(printed.encode()).hexdigest()
+
+
+@torch.no_grad()
+def test_gradients_do_not_underflow_in_float16():
+    windows = [built.ids_of(text)[0].tolist() for text in built.passages(40, length=128)]
+    gradients = []
+    for dtype in (torch.float32, torch.float16):
+        lens = sl.Lens(tiny.model(initializer_range=0.005).to(dtype).requires_grad_(False))
+        translators = [torch.nn.Linear(32, 32, bias=False) for _ in range(lens.depth)]
+        for translator in translators:
+            torch.nn.init.eye_(translator.weight)
+        refinement._accumulate_gradients(lens, translators, windows)
+        gradients.append(translators[0].weight.grad)
+    assert (gradients[1] - gradients[0]).norm() < 0.02 * gradients[0].norm()

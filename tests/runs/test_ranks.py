@@ -18,6 +18,11 @@ for command in (
     "dynamics {} --data q.csv",
 ):
     assert main([*command.format(sys.argv[1]).split(), "--json"]) == 0
+import torch.distributed
+assert not torch.distributed.is_initialized()
+torch.distributed.init_process_group("gloo")
+torch.distributed.barrier()
+torch.distributed.destroy_process_group()
 """
 LOSING_A_RANK = f"""
 import os, sys, time, structlens_fast as sl

@@ -9,8 +9,10 @@ import structlens_fast as sl
 from structlens_fast.data.texts import sample_text
 from structlens_fast.feedback import Notice, no_progress
 from structlens_fast.models.anatomy import blocks_of
-from structlens_fast.models.capture import run_stack
+from structlens_fast.models.capture import LayerReader
 from structlens_fast.models.edits import Edits
+from structlens_fast.models.forward import run_stack
+from structlens_fast.models.predictor import Predictor
 from structlens_fast.models.scoring import sampled_continuations
 from structlens_fast.models.spans import Spans
 from structlens_fast.studies.pruning.repair import Repairer
@@ -46,7 +48,7 @@ def test_without_repair_the_least_influential_blocks_go(metric):
 @torch.no_grad()
 def test_repair_brings_unseen_states_closer_or_is_known_to_be_impossible(rng, family):
     model, windows = tiny.model(family), rng.integers(1, 30, (9, 100)).tolist()
-    spans, dense = Spans(model), run_stack(model, windows[:1])
+    spans, dense = Spans(LayerReader(model)), run_stack(model, windows[:1])
     repairer = Repairer(spans, windows[0][:16])
     assert (not repairer.projections) == (family in NOT_LINEAR)
 
@@ -66,7 +68,7 @@ def test_repair_brings_unseen_states_closer_or_is_known_to_be_impossible(rng, fa
 @torch.no_grad()
 def test_own_text_follows_the_models_distribution(rng, family):
     model, starts, before = tiny.model(family), rng.integers(1, 30, (34, 2)), torch.get_rng_state()
-    rows = torch.tensor(sampled_continuations(model, starts.tolist(), 6, 7, no_progress))
+    rows = torch.tensor(sampled_continuations(Predictor(model), starts.tolist(), 6, 7, no_progress))
     assert torch.equal(torch.get_rng_state(), before)
     assert rows[:, :2].tolist() == starts.tolist()
     shares = model(rows, use_cache=False).logits[:, 1:-1].softmax(-1)

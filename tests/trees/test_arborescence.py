@@ -116,3 +116,12 @@ def test_both_directions_give_the_shortest_tree_with_repeats_chained(isa, rng):
     heads = undirected_tree(x, 2)
     assert reference.is_forest(heads)
     assert reference.total(scores, heads, 0) == pytest.approx(reference.chu_liu_edmonds(scores))
+
+
+def test_a_masked_score_is_no_edge(rng):
+    scores = rng.normal(size=(9, 9))
+    mask = rng.random(scores.shape) < 0.3
+    np.fill_diagonal(mask, False)
+    scores[mask] += 100
+    found = sl.max_arborescence(np.ma.masked_array(scores, mask))
+    np.testing.assert_equal(found, sl.max_arborescence(np.where(mask, -np.inf, scores)))

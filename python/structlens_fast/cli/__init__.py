@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import warnings
 from collections.abc import Sequence
 
 from structlens_fast.about import MissingExtra, needs_extra
-from structlens_fast.feedback import Notice
+from structlens_fast.feedback import Notice, printable
 
 _USERS_MISTAKE = 2
 
 
 def _one_line(prefix: str, message: object) -> None:
-    text = "".join(c if c.isprintable() else " " for c in str(message))
-    print(f"{prefix}: {text}", file=sys.stderr)
+    print(f"{prefix}: {printable(' '.join(str(message).splitlines()))}", file=sys.stderr)
+
+
+def _cause(error: Exception) -> str | None:
+    """One line for an error that the user can put right; None for one of our own."""
+    if isinstance(error, ValueError | OSError | MemoryError | MissingExtra):
+        return str(error) or "out of memory"
+    if hasattr(error, "format_message"):  # typer's usage errors have no public base class
+        return error.format_message()
+    if type(error).__name__ == "OutOfMemoryError":  # torch's
+        return "the device is out of memory; lower --max-tokens or --batch-size"
+    return None
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -29,16 +40,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
                 given = spread_data(sys.argv[1:] if arguments is None else arguments)
                 return app(given, prog_name="structlens-fast", standalone_mode=False) or 0
-        except (ValueError, OSError, MemoryError, MissingExtra) as error:
-            _one_line("error", str(error) or "out of memory")
         except Exception as error:
-            # typer's usage errors have no public base class across its versions.
-            if hasattr(error, "format_message"):
-                _one_line("error", error.format_message())
-            elif type(error).__name__ == "OutOfMemoryError":  # torch's
-                _one_line(
-                    "error", "the device is out of memory; lower --max-tokens or --batch-size"
-                )
-            else:
+            cause = _cause(error)
+            if cause is None or os.environ.get("STRUCTLENS_FAST_TRACEBACK") == "1":
                 raise
+            _one_line("error", cause)
     return _USERS_MISTAKE

@@ -5,9 +5,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from structlens_fast._types import Text
 from structlens_fast.about import build_info
 from structlens_fast.cli import options, output
-from structlens_fast.cli.inputs import gather_prompts
+from structlens_fast.cli.inputs import gather_prompts, read_each
+from structlens_fast.data.prompts import Verbatim
 from structlens_fast.data.texts import sample_text
 
 
@@ -17,6 +19,9 @@ class Inputs:
         list[str] | None, Argument(help=f"{options.SOURCES} Default: a bundled text.")
     ] = None
     text: Annotated[list[str] | None, Option(help="A text to analyse. May be repeated.")] = None
+    window: Annotated[
+        int | None, Option(min=2, help="Draw --samples windows of this many tokens from the texts.")
+    ] = None
 
 
 @dataclass(frozen=True)
@@ -44,13 +49,16 @@ def analyze(
     method: Method,
     prompting: options.Prompting,
     limits: Limits,
+    reading: options.Reading,
     common: options.Common,
 ) -> None:
     """Build each layer's tree, compare the layers, and rank the blocks."""
-    texts = list(inputs.text or [])
-    texts += gather_prompts(inputs.files or [], prompting.shots, prompting.samples, common.seed)
+    corpora = read_each(inputs.files or [], reading.field, common.seed)
+    texts: list[Text] = [Verbatim(text) for text in inputs.text or []]
+    samples = prompting.samples if inputs.window is None else None  # windows come from all texts
+    texts += gather_prompts(corpora, prompting.shots, samples, common.seed)
 
-    from structlens_fast.studies.analysis import analyze as study
+    from structlens_fast.studies.analysis.analyze import analyze as study
 
     output.say(f"Analysing {model} with the {build_info()['isa']} kernels")
     with output.results_folder(out) as folder, output.progress_bars() as progress:
@@ -62,11 +70,15 @@ def analyze(
             direction=method.direction,
             final_norm=method.final_norm,
             max_tokens=prompting.max_tokens,
+            window=inputs.window,
+            samples=prompting.samples,
+            seed=common.seed,
             chat=prompting.chat,
             batch_size=limits.batch_size,
             max_minutes=limits.max_minutes,
             max_memory=limits.max_memory,
             out=folder,
+            chat_options=reading.chat_options,
             threads=common.threads,
             progress=progress,
             **common.loading,

@@ -7,6 +7,7 @@ import typer
 from structlens_fast.about import build_info
 from structlens_fast.cli import lens
 from structlens_fast.cli.analyze import analyze
+from structlens_fast.cli.check import check
 from structlens_fast.cli.compare import compare
 from structlens_fast.cli.confidence import confidence
 from structlens_fast.cli.dynamics import dynamics
@@ -23,7 +24,10 @@ def root(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
 ) -> None:
-    """Study and prune language models through the spanning trees of their layers."""
+    """Study and prune language models through the spanning trees of their layers.
+
+    To see the traceback of an error, set STRUCTLENS_FAST_TRACEBACK=1.
+    """
     if version:
         print("structlens-fast {version} ({isa} kernels)".format(**build_info()))
         raise typer.Exit
@@ -31,7 +35,7 @@ def root(
         print(context.get_help())
 
 
-for command in (analyze, report, prune, evaluate, compare, confidence, dynamics):
+for command in (analyze, report, check, prune, evaluate, compare, confidence, dynamics):
     app.command()(with_option_groups(command))
 
 lens_app = typer.Typer(help="Train a tuned lens, or look through a lens.", rich_markup_mode=None)

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from structlens_fast.cli import options, output
-from structlens_fast.cli.inputs import gather_prompts
+from structlens_fast.cli.inputs import gather_prompts, read_each
 
 
 def confidence(
@@ -16,10 +16,12 @@ def confidence(
     metric: options.Metrics = None,
     max_new_tokens: Annotated[int, Option(min=1, help="Tokens to generate.")] = 1,
     prompting: options.Prompting,
+    reading: options.Reading,
     common: options.Common,
 ) -> None:
     """Skip each block in turn, and correlate the confidence lost with its influence."""
-    prompts = gather_prompts(data, prompting.shots, prompting.samples, common.seed)
+    corpora = read_each(data, reading.field, common.seed)
+    prompts = gather_prompts(corpora, prompting.shots, prompting.samples, common.seed)
 
     from structlens_fast.studies.confidence import confidence as study
 
@@ -32,6 +34,7 @@ def confidence(
             max_tokens=prompting.max_tokens,
             chat=prompting.chat,
             out=folder,
+            chat_options=reading.chat_options,
             threads=common.threads,
             progress=progress,
             **common.loading,

@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 
 from structlens_fast.cli import options, output
+from structlens_fast.cli.inputs import read_each
 
 
 @dataclass(frozen=True)
@@ -21,17 +22,21 @@ def dynamics(
     data: options.Data,
     out: options.ResumableOut = None,
     tracing: Tracing,
+    reading: options.Reading,
     common: options.Common,
 ) -> None:
     """Follow the answers' probabilities through the layers, for right and wrong answers."""
+    corpora = read_each(data, reading.field, common.seed)
+
     from structlens_fast.studies.dynamics import dynamics as study
 
     with output.results_folder(out) as folder, output.progress_bars() as progress:
         result = study(
             model,
-            data,
+            corpora,
             out=folder,
             seed=common.seed,
+            chat_options=reading.chat_options,
             threads=common.threads,
             progress=progress,
             **asdict(tracing),

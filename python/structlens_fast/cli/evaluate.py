@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument
 
 from structlens_fast.cli import options, output
+from structlens_fast.cli.inputs import read_each
 
 
 def evaluate(
@@ -14,17 +15,21 @@ def evaluate(
     data: options.Data,
     out: options.OptionalOut = None,
     scoring: options.Scoring,
+    reading: options.Reading,
     common: options.Common,
 ) -> None:
     """Measure perplexity, accuracy or ROUGE-L, for one model or several."""
+    corpora = read_each(data, reading.field, common.seed)
+
     from structlens_fast.studies.evaluation import evaluate as study
 
     with output.progress_bars() as progress:
         result = study(
             models,
-            data,
+            corpora,
             out=out,
             seed=common.seed,
+            chat_options=reading.chat_options,
             threads=common.threads,
             progress=progress,
             **asdict(scoring),

@@ -6,19 +6,34 @@ import os
 from collections.abc import Sequence
 
 from structlens_fast._sampling import draw
-from structlens_fast.data.corpus import read_corpus
-from structlens_fast.data.files import SUFFIXES
+from structlens_fast._types import Text
+from structlens_fast.cli.output import say
+from structlens_fast.data.corpus import Corpus, read_corpus
 from structlens_fast.data.hub import HUB_PREFIX
 from structlens_fast.data.prompts import prompts_of
+from structlens_fast.data.texts import FILE_ENDINGS
 from structlens_fast.feedback import notice
 
+_FILES_OF_A_MODEL = ("config.json", "adapter_config.json")
 
-def gather_prompts(sources: list[str], shots: int, samples: int, seed: int) -> list[str]:
+
+def read(source: str, field: str | None, seed: int) -> Corpus:
+    """Reads a source, and says what it held."""
+    corpus = read_corpus(source, seed, field=field)
+    say(f"Read {corpus.describe()}")
+    return corpus
+
+
+def read_each(sources: list[str], field: str | None, seed: int) -> list[Corpus]:
+    return [read(source, field, seed) for source in dict.fromkeys(sources)]
+
+
+def gather_prompts(corpora: list[Corpus], shots: int, samples: int | None, seed: int) -> list[Text]:
     """A sample of what the sources hold together."""
     prompts = []
-    for source in sources:
-        prompts += prompts_of(read_corpus(source, seed), shots=shots, seed=seed)
-    if len(prompts) > samples:
+    for corpus in corpora:
+        prompts += prompts_of(corpus, shots=shots, seed=seed)
+    if samples is not None and len(prompts) > samples:
         notice(f"using {samples:,} of {len(prompts):,} samples; --samples sets how many")
     return draw(prompts, samples, seed)
 
@@ -26,11 +41,12 @@ def gather_prompts(sources: list[str], shots: int, samples: int, seed: int) -> l
 def _names_data(argument: str) -> bool:
     """False for an option, and for a model given last: a hub id, or a folder with a config."""
     # Unlike Path.exists, os.path.exists is false for a text that cannot be a file's name.
-    if argument.startswith("-") or os.path.exists(os.path.join(argument, "config.json")):
+    is_model = any(os.path.exists(os.path.join(argument, name)) for name in _FILES_OF_A_MODEL)
+    if argument.startswith("-") or is_model:
         return False
     return (
         argument.startswith(HUB_PREFIX)
-        or argument.lower().endswith(SUFFIXES)
+        or argument.lower().endswith(FILE_ENDINGS)
         or os.path.exists(argument)
     )
 

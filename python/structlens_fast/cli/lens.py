@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from structlens_fast.cli import options, output
-from structlens_fast.data.corpus import read_corpus
+from structlens_fast.cli.inputs import read
 from structlens_fast.storage.files import staged_file
 
 _PICTURE_FORMATS = ("png", "pdf", "svg")
@@ -32,11 +32,12 @@ def train(
     data: options.Source,
     out: Annotated[Path, Option(help="The lens's folder. Give the same one again to resume.")],
     training: Training,
+    field: options.Field = None,
     overwrite: options.Overwrite = False,
     common: options.Common,
 ) -> None:
     """Fit a tuned lens in closed form, and refine it on KL divergence."""
-    corpus = read_corpus(data, common.seed)
+    corpus = read(data, field, common.seed)
 
     from structlens_fast.report.lens import training_table
     from structlens_fast.studies.lenses.training import train_lens
@@ -67,6 +68,7 @@ class Showing:
     labels: Annotated[str, Option(help="The answer labels, separated by commas.")] = "A,B,C,D"
     k: options.Islands = 3
     chat: options.Chat = False
+    chat_option: options.ChatOptions = None
 
 
 def show(
@@ -81,13 +83,13 @@ def show(
     common: options.Common,
 ) -> None:
     """Draw each layer's top predictions, with the borders of the Edge-Edit islands."""
-    out = out or output.unused_path("lens", ".png")
-    picture_format = out.suffix.lower().lstrip(".")
-    if picture_format not in _PICTURE_FORMATS:
+    picture_format = out.suffix.lower().lstrip(".") if out else "png"
+    if out and picture_format not in _PICTURE_FORMATS:
         raise ValueError(f"--out must end in .png, .pdf or .svg, not {out.name!r}")
-    if out.exists() and not overwrite:
+    if out and out.exists() and not overwrite:
         raise FileExistsError(f"{out} already exists; choose a new name, or pass --overwrite")
 
+    from structlens_fast.models.text.encoder import Wording
     from structlens_fast.report.figures import FILE_DPI
     from structlens_fast.report.lens import lens_figure, lens_table
     from structlens_fast.studies.lenses.view import Viewing, view_through_lens
@@ -98,10 +100,11 @@ def show(
         labels=[label.strip() for label in showing.labels.split(",")],
         k=showing.k,
         seed=common.seed,
-        chat=showing.chat,
+        wording=Wording(showing.chat, options.parse_chat_options(showing.chat_option)),
         threads=common.threads,
     )
     view = view_through_lens(common.open(model), text, viewing)
+    out = out or output.new_file("lens", ".png")
     out.parent.mkdir(parents=True, exist_ok=True)
     with staged_file(out) as staging:
         lens_figure(view).savefig(staging, format=picture_format, dpi=FILE_DPI)

@@ -1,11 +1,13 @@
 """Arguments, options and groups of options that several commands share."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from structlens_fast._types import JsonObject
 from structlens_fast.layers.metrics import METRICS
 
 if TYPE_CHECKING:
@@ -20,6 +22,11 @@ Source = Annotated[str, Option(help=_A_SOURCE)]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="For every random choice.")]
 Json = Annotated[bool, Option("--json", help="Print the results as JSON.")]
 Chat = Annotated[bool, Option("--chat", help="Use the tokenizer's chat template.")]
+ChatOptions = Annotated[
+    list[str] | None,
+    Option(help="NAME=VALUE for the chat template, such as enable_thinking=true. May be repeated."),
+]
+Field = Annotated[str | None, Option(help="Read this field or column of the data, as texts.")]
 BatchSize = Annotated[int, Option(min=1, help="The most samples in one forward pass.")]
 MaxTokens = Annotated[int | None, Option(min=1, help="Tokens per sample.")]
 Metrics = Annotated[
@@ -82,6 +89,32 @@ class Common:
         from structlens_fast.models.loading import Loading, open_model
 
         return open_model(model, loading=Loading(**self.loading))
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Of every command that reads data."""
+
+    field: Field = None
+    chat_option: ChatOptions = None
+
+    @property
+    def chat_options(self) -> JsonObject:
+        return parse_chat_options(self.chat_option)
+
+
+def parse_chat_options(pairs: list[str] | None) -> JsonObject:
+    """A value is JSON where it can be, such as true or 3, and otherwise text."""
+    options = {}
+    for pair in pairs or []:
+        name, equals, value = pair.partition("=")
+        if not (name.isidentifier() and equals):
+            raise ValueError(f"--chat-option takes NAME=VALUE, not {pair!r}")
+        try:
+            options[name] = json.loads(value.lower() if value in ("True", "False") else value)
+        except ValueError:
+            options[name] = value
+    return options
 
 
 @dataclass(frozen=True)

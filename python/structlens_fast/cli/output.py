@@ -6,8 +6,8 @@ import itertools
 import json
 import sys
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import rich.box
@@ -17,8 +17,8 @@ from rich.console import Console
 from rich.text import Text
 
 from structlens_fast._types import JsonObject
-from structlens_fast.feedback import Progress
-from structlens_fast.report.tables import Cell, Table, printable, shown
+from structlens_fast.feedback import Progress, printable
+from structlens_fast.report.tables import Cell, Table, shown
 from structlens_fast.results.base import Result
 from structlens_fast.runs import ranks
 
@@ -30,7 +30,7 @@ _DETAILED_TABLES = ("scores", "questions")
 
 def say(message: str) -> None:
     if ranks.is_leader():
-        print(message, file=sys.stderr)
+        print(printable(message), file=sys.stderr)
 
 
 @contextmanager
@@ -55,24 +55,39 @@ def progress_bars() -> Iterator[Progress]:
         yield update
 
 
-def unused_path(stem: str, suffix: str = "") -> Path:
-    """The first of stem, stem-2, stem-3, ... that does not exist."""
+def _claim(stem: str, suffix: str, create: Callable[[Path], object]) -> Path:
+    """The first of stem, stem-2, stem-3, ... that this process, and no other, has created."""
     path = Path(stem + suffix)
     numbers = itertools.count(2)
-    while path.exists():
-        path = Path(f"{stem}-{next(numbers)}{suffix}")
-    return path
+    while True:
+        try:
+            create(path)
+        except FileExistsError:
+            path = Path(f"{stem}-{next(numbers)}{suffix}")
+        else:
+            return path
+
+
+def new_file(stem: str, suffix: str) -> Path:
+    return _claim(stem, suffix, lambda path: path.open("x").close())
 
 
 @contextmanager
 def results_folder(out: Path | None) -> Iterator[Path]:
-    """`out`, or the first unused default name. After Ctrl-C, says how to go on."""
-    folder = out or ranks.gather(unused_path("structlens-results"))[0]
+    """`out`, or a new folder with a default name. After Ctrl-C, says how to go on."""
+    folder = out
+    if folder is None:
+        claimed = _claim("structlens-results", "", Path.mkdir) if ranks.is_leader() else Path()
+        folder = ranks.gather(claimed)[0]
     try:
         yield folder
     except KeyboardInterrupt:
         say(f"Interrupted. Repeat the command with --out {folder} to resume.")
         raise
+    finally:
+        if out is None and ranks.is_leader():
+            with suppress(OSError):  # it goes only if the run left it empty
+                folder.rmdir()
 
 
 def _plain(value: Cell) -> Text:

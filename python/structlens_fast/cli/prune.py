@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from structlens_fast.cli import options, output
-from structlens_fast.data.corpus import read_corpus
+from structlens_fast.cli.inputs import read
 from structlens_fast.report.pruning import pruning_tables
 from structlens_fast.storage.files import check_target
 from structlens_fast.storage.pruned_folder import PRUNED_FOLDER
@@ -33,11 +33,12 @@ def prune(
     out: Annotated[Path, Option(help="A new folder for the checkpoint.")],
     pruning: Pruning,
     overwrite: options.Overwrite = False,
+    reading: options.Reading,
     common: options.Common,
 ) -> None:
     """Remove blocks, repair the rest, and save a standard checkpoint."""
     check_target(out, PRUNED_FOLDER, overwrite)
-    corpus = read_corpus(calibration, common.seed)
+    corpus = read(calibration, reading.field, common.seed)
 
     from structlens_fast.studies.pruning.prune import prune as study
 
@@ -46,6 +47,7 @@ def prune(
             model,
             corpus,
             seed=common.seed,
+            chat_options=reading.chat_options,
             threads=common.threads,
             progress=progress,
             **asdict(pruning),

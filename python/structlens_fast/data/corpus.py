@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from structlens_fast.data.files import SUFFIXES, read_path
+from structlens_fast.data.files import read_path
 from structlens_fast.data.hub import HUB_PREFIX, read_hub
 from structlens_fast.data.items import Question, kind_of
-from structlens_fast.data.texts import as_texts
+from structlens_fast.data.records import RecordReader
 from structlens_fast.feedback import notice
+
+_SINGULAR = {"texts": "text", "questions": "question", "summaries": "summary", "chats": "chat"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,34 +25,56 @@ class Corpus:
     ----------
     name : str
     items : list
-        Strings, questions or summaries, as `kind` says.
+        Strings, questions, summaries or chats, as `kind` says.
     examples : list
         Solved questions from a dev split, which serve as shots.
+    fields, fields_left_out : tuple of str
+        The records' fields that the items come from, and those that were not used.
+    split : str
+        Of a hub data set.
     """
 
     name: str
     items: list[Any] = field(repr=False)
     examples: list[Question] = field(default_factory=list, repr=False)
+    fields: tuple[str, ...] = ()
+    fields_left_out: tuple[str, ...] = field(default=(), repr=False)
+    split: str = field(default="", repr=False)
 
     @property
     def kind(self) -> str:
-        """One of "texts", "questions" and "summaries"."""
+        """One of "texts", "questions", "summaries" and "chats"."""
         return kind_of(self.items[0])
+
+    def describe(self) -> str:
+        """One line that says what was read."""
+        kind = _SINGULAR[self.kind] if len(self.items) == 1 else self.kind
+        line = f"{self.name}: {len(self.items):,} {kind}"
+        if self.split:
+            line += f" in the split {self.split}"
+        if self.fields:
+            line += f", from the fields {', '.join(self.fields)}"
+        if self.fields_left_out:
+            line += f" (not used: {', '.join(self.fields_left_out)})"
+        return line
 
 
 Source: TypeAlias = str | os.PathLike[str] | Corpus
 Sources: TypeAlias = Source | Sequence[Source]
 
 
-def read_corpus(source: Source, seed: int = 42) -> Corpus:
-    """Read texts, multiple-choice questions or summaries.
+def read_corpus(source: Source, seed: int = 42, *, field: str | None = None) -> Corpus:
+    """Read texts, multiple-choice questions, summaries or chats.
 
     Parameters
     ----------
     source : str or path
-        A text, JSON, JSONL or CSV file, a folder of them, or `hf:NAME[:CONFIG[:SPLIT]]`.
+        A text, JSON, JSONL, CSV, TSV or Parquet file, which may be gzipped; a folder of them; or
+        `hf:NAME[:CONFIG[:SPLIT]]`.
     seed : int
         Shuffles the options of sets that list the right one first.
+    field : str, optional
+        Read this field or column of every record, as a text.
 
     Raises
     ------
@@ -61,10 +84,12 @@ def read_corpus(source: Source, seed: int = 42) -> Corpus:
     if isinstance(source, Corpus):
         return source
     name = os.fspath(source)
+    reader = RecordReader(seed, field)
+    split = ""
     if name.startswith(HUB_PREFIX):
-        items, examples = read_hub(name, seed)
+        items, examples, split = read_hub(name, reader)
     elif os.path.exists(name):
-        items, examples = read_path(Path(name), seed)
+        items, examples = read_path(Path(name), reader)
     else:
         raise FileNotFoundError(
             f"{name} does not exist (for a hub data set, write {HUB_PREFIX}NAME)"
@@ -74,7 +99,8 @@ def read_corpus(source: Source, seed: int = 42) -> Corpus:
     kinds = sorted({kind_of(item) for item in items})
     if len(kinds) > 1:
         raise ValueError(f"{name} mixes {' and '.join(kinds)}; give its files separately")
-    return Corpus(name, items, [item for item in examples if isinstance(item, Question)])
+    shots = [item for item in examples if isinstance(item, Question)]
+    return Corpus(name, items, shots, reader.fields_used, reader.fields_left_out, split)
 
 
 def read_corpora(sources: Sources, seed: int) -> list[Corpus]:
@@ -86,22 +112,6 @@ def read_corpora(sources: Sources, seed: int) -> list[Corpus]:
     return [read_corpus(source, seed) for source in dict.fromkeys(sources)]
 
 
-def _names_a_source(text: str) -> bool:
-    looks_like_a_file = re.fullmatch(r"\S+", text) is not None and text.endswith(SUFFIXES)
-    return text.startswith(HUB_PREFIX) or os.path.exists(text) or looks_like_a_file
-
-
-def read_texts(given: Source | Iterable[str], seed: int) -> list[str]:
-    """Running text, from strings or from any source. A string is a source only if it names one."""
-    if isinstance(given, str):
-        if not _names_a_source(given):
-            return as_texts(given)
-    elif not isinstance(given, os.PathLike | Corpus):
-        return as_texts(given)
-    items = read_corpus(given, seed).items
-    return [item if isinstance(item, str) else item.as_text() for item in items]
-
-
 def answered(corpus: Corpus) -> Corpus:
     """The questions whose answer is given."""
     if corpus.kind != "questions":
@@ -111,4 +121,4 @@ def answered(corpus: Corpus) -> Corpus:
         raise ValueError(f"no question in {corpus.name} has an answer")
     if len(known) < len(corpus.items):
         notice(f"{len(corpus.items) - len(known)} questions in {corpus.name} have no answer")
-    return Corpus(corpus.name, known, corpus.examples)
+    return replace(corpus, items=known)

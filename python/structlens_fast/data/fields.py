@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from structlens_fast._types import JsonObject
 from structlens_fast.data.layouts import field_name
 
@@ -33,8 +35,11 @@ def flatten(record: JsonObject) -> JsonObject:
 
 def text_of(value: object, name: str, strip: bool = True) -> str:
     """A field as text. A missing one is empty."""
-    if isinstance(value, dict | list):
+    if isinstance(value, dict | list | bytes):
         raise ValueError(f"{name} must be text, not {value!r:.40}")
-    text = "" if value is None else str(value)
+    is_missing = value is None or (
+        isinstance(value, float) and math.isnan(value)
+    )  # as pandas writes
+    text = "" if is_missing else str(value)
     text.encode()  # JSON can spell lone surrogates, which no tokenizer takes
     return text.strip() if strip else text

@@ -6,8 +6,11 @@ from dataclasses import dataclass
 from string import ascii_uppercase as LETTERS
 from typing import TypeAlias
 
+from structlens_fast._types import Messages
+
 _LANGUAGE_SAMPLE = 2000  # characters
 _LETTERS_PER_CHINESE_CHARACTER = 3
+_MOST_KANA_PER_CHARACTER = 0.2  # more, and the text is Japanese
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,15 @@ class Summary:
         return self.document
 
 
-Item: TypeAlias = str | Question | Summary
-KINDS = {str: "texts", Question: "questions", Summary: "summaries"}
+@dataclass(frozen=True)
+class Chat:
+    """Messages, each with a "role" and a "content"."""
+
+    messages: Messages
+
+
+Item: TypeAlias = str | Question | Summary | Chat
+KINDS = {str: "texts", Question: "questions", Summary: "summaries", Chat: "chats"}
 
 
 def kind_of(item: Item) -> str:
@@ -58,5 +68,8 @@ def is_chinese(text: str) -> bool:
     """Whether Chinese characters outweigh Latin letters."""
     start = text[:_LANGUAGE_SAMPLE]
     chinese = [character for character in start if "\u4e00" <= character <= "\u9fff"]
+    kana = [character for character in start if "\u3041" <= character <= "\u30fa"]
+    if len(kana) > _MOST_KANA_PER_CHARACTER * len(chinese):
+        return False
     latin = [character for character in start if character.isascii() and character.isalpha()]
     return _LETTERS_PER_CHINESE_CHARACTER * len(chinese) > len(latin)

@@ -5,13 +5,17 @@ from __future__ import annotations
 import json
 import re
 
-from structlens_fast.data.fields import is_list_of_objects
+from structlens_fast.data.fields import flatten, is_list_of_objects
 from structlens_fast.data.layouts import field_name
-from structlens_fast.data.records import BadRecord, Located, Records
+from structlens_fast.data.records import BadRecord, Located, RecordReader, Records
 
 _START_OF_VALUE = re.compile(r"[^\s,\ufeff]")
 _START_OF_OBJECT = re.compile(r'\s*\{\s*"')
-_FIELDS_OF_A_RECORD = ("question", "article", "text")
+_ROLE = r'"(?:role|from)"'
+_CONTENT = r'"(?:content|value)"\s*:\s*"(?:\\.|[^"\\])*"\s*,\s*'
+# An array whose first object has a role is one chat, and not a list of records.
+_START_OF_CHAT = re.compile(rf"\[\s*\{{\s*(?:{_CONTENT})?{_ROLE}")
+_NAMES_OF_RECORD_LISTS = ("data", "items", "records", "rows", "examples", "questions")
 
 
 def looks_like_json(text: str) -> bool:
@@ -19,7 +23,7 @@ def looks_like_json(text: str) -> bool:
     return _START_OF_OBJECT.match(text) is not None
 
 
-def json_records(text: str) -> Records:
+def json_records(text: str, reader: RecordReader) -> Records:
     """An outer array is opened by hand, so that each of its records gets its own line number."""
     decoder = json.JSONDecoder()
     in_array = False
@@ -29,7 +33,7 @@ def json_records(text: str) -> Records:
     while found := _START_OF_VALUE.search(text, end):
         line += text.count("\n", start, found.start())
         start = found.start()
-        if found.group() == ("]" if in_array else "["):
+        if found.group() == ("]" if in_array else "[") and not _START_OF_CHAT.match(text, start):
             in_array = not in_array
             end = start + 1
             continue
@@ -40,15 +44,21 @@ def json_records(text: str) -> Records:
             raise BadRecord(line, f"this record is not valid JSON ({place})") from None
         except RecursionError:
             raise BadRecord(line, "this record is nested too deeply") from None
-        for record in _unwrapped(value):
+        for record in _unwrapped(value, reader):
             yield Located(line, record)
     if in_array:
         raise BadRecord(line, "the array is not closed; the file may be cut short")
 
 
-def _unwrapped(value: object) -> list[object]:
+def _unwrapped(value: object, reader: RecordReader) -> list[object]:
     """The records in {"data": [...]}, or else the value itself."""
-    if not isinstance(value, dict) or any(field_name(key) in _FIELDS_OF_A_RECORD for key in value):
+    if not isinstance(value, dict) or reader.can_read(list(flatten(value))) or "article" in value:
         return [value]
-    lists = [inner for inner in value.values() if is_list_of_objects(inner)]
-    return lists[0] if len(lists) == 1 else [value]
+    lists = [name for name, inner in value.items() if is_list_of_objects(inner)]
+    if len(lists) != 1:
+        return [value]
+    # Beside prose, a list may be just that record's comments or annotations.
+    has_prose = any(isinstance(inner, str) and " " in inner for inner in value.values())
+    if has_prose and field_name(lists[0]) not in _NAMES_OF_RECORD_LISTS:
+        return [value]
+    return value[lists[0]]

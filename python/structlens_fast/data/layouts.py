@@ -6,76 +6,104 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from string import ascii_lowercase
 
+# Any of these may hold a plain question's answer, or its context.
+_ANSWERS = ("answer", "label", "correct_option")
+_CONTEXTS = ("article", "context", "passage", "paragraph")
+
 
 @dataclass(frozen=True)
 class Layout:
     """Where a record keeps its parts. Field names are in lower case, and a dot goes one level in.
 
-    `options` are fields whose values are joined into one list; `fixed` options are the same for
-    every record. `answer_is` says how the answer points at one: by "label" (its own `labels`, a
-    letter, its text, or an integer from 0), by "index", as a "bool", or by standing "first".
+    Attributes
+    ----------
+    question, answer : tuple of str
+        The first of these fields that the record has.
+    options, context : tuple of str
+        Fields whose values are joined.
+    fixed : tuple of str
+        Options that are the same for every record.
+    answer_is : str
+        How the answer points at an option: by "label" (its own `labels`, a letter, its text, or an
+        integer from 0), by "index", or by standing "first".
+    answer_names : tuple of tuples
+        For fixed options, each way in which the set spells them.
     """
 
-    question: str
+    question: tuple[str, ...]
     options: tuple[str, ...] = ()
-    answer: str = "answer"
+    answer: tuple[str, ...] = _ANSWERS
     answer_is: str = "label"
+    answer_names: tuple[tuple[str, ...], ...] = ()
     labels: str = ""
     fixed: tuple[str, ...] = ()
-    context: tuple[str, ...] = ("context",)
+    context: tuple[str, ...] = _CONTEXTS
     context_optional: bool = True
     wording: str = "{}"
 
     def fits(self, keys: Collection[str]) -> bool:
-        needed = [self.question, *self.options[:2]]
+        if not any(name in keys for name in self.question):
+            return False
         if self.fixed:  # with no options to know it by, it is known by its context
-            needed += self.context
-        return all(path in keys for path in needed)
+            return any(name in keys for name in self.context)
+        return all(name in keys for name in self.options[:2])
 
+
+_QUESTIONS = ("question", "prompt", "query")
+_FACTS = ("fact1", "fact2")
 
 LAYOUTS = {
     "ARC, CommonsenseQA and QASC, original": Layout(
-        "question.stem",
+        ("question.stem",),
         ("question.choices.text",),
-        "answerkey",
+        ("answerkey",),
         labels="question.choices.label",
-        context=("fact1", "fact2"),
+        context=_FACTS,
     ),
     "ARC, CommonsenseQA and QASC, hub": Layout(
-        "question",
-        ("choices.text",),
-        "answerkey",
-        labels="choices.label",
-        context=("fact1", "fact2"),
+        ("question",), ("choices.text",), ("answerkey",), labels="choices.label", context=_FACTS
     ),
     "SciQ": Layout(
-        "question",
+        ("question",),
         ("correct_answer", "distractor1", "distractor2", "distractor3"),
+        answer=(),
         answer_is="first",
         context=("support",),
     ),
     "HellaSwag": Layout(
-        "ctx", ("endings",), "label", "index", wording="How does this continue? {}"
+        ("ctx",), ("endings",), ("label",), "index", wording="How does this continue? {}"
     ),
-    "QuAIL": Layout("question", ("answers",), "correct_answer_id", "index", context_optional=False),
-    "ANLI": Layout(
-        "hypothesis",
-        answer="label",
-        answer_is="index",
+    "QuAIL": Layout(
+        ("question",), ("answers",), ("correct_answer_id",), "index", context_optional=False
+    ),
+    "ANLI, hub and original": Layout(
+        ("hypothesis",),
+        answer=("label",),
+        answer_names=(
+            ("0", "1", "2"),
+            ("e", "n", "c"),
+            ("entailment", "neutral", "contradiction"),
+        ),
         fixed=("True", "Neither", "False"),
-        context=("premise",),
+        context=("premise", "context"),
         context_optional=False,
         wording="Given the text above, is this true, false or neither? {}",
     ),
-    "plain; MMLU, hub": Layout("question", ("choices",)),
-    "plain; RACE; LogiQA": Layout(
-        "question", ("options",), context=("article", "context"), context_optional=False
+    "plain; MMLU, hub": Layout(_QUESTIONS, ("choices",)),
+    "plain; RACE; LogiQA": Layout(_QUESTIONS, ("options",), context_optional=False),
+    "plain columns; MMLU; CMMLU": Layout(_QUESTIONS, tuple(ascii_lowercase)),
+    "BoolQ": Layout(
+        ("question",),
+        answer_names=(("true", "false"), ("1", "0")),
+        fixed=("Yes", "No"),
+        context=("passage",),
     ),
-    "plain columns; MMLU; CMMLU": Layout("question", tuple(ascii_lowercase)),
-    "BoolQ": Layout("question", answer_is="bool", fixed=("Yes", "No"), context=("passage",)),
 }
 #: The document's field and the references' field: ours, LongBench's and VCSum's.
 SUMMARY_LAYOUTS = (("document", "summary"), ("context", "answers"), ("context", "discussion"))
+#: A list of messages, under the names of the OpenAI format and of ShareGPT.
+CHAT_FIELDS = ("messages", "conversations", "conversation")
+ALPACA_FIELDS = ("instruction", "output")
 TEXT_FIELDS = ("text", "prompt", "content", "sentence")
 
 
@@ -83,10 +111,15 @@ def field_name(key: object) -> str:
     return "_".join(str(key).lower().replace("-", " ").split())
 
 
+def holds_a_question(keys: Collection[str]) -> bool:
+    return any(layout.fits(keys) for layout in LAYOUTS.values())
+
+
 def is_known(keys: Collection[str]) -> bool:
     """Whether a record with these field names can be read."""
+    pairs = (*SUMMARY_LAYOUTS, ALPACA_FIELDS)
     return (
-        any(layout.fits(keys) for layout in LAYOUTS.values())
-        or any(document in keys and summary in keys for document, summary in SUMMARY_LAYOUTS)
-        or any(name in keys for name in TEXT_FIELDS)
+        holds_a_question(keys)
+        or any(first in keys and second in keys for first, second in pairs)
+        or any(name in keys for name in (*TEXT_FIELDS, *CHAT_FIELDS))
     )

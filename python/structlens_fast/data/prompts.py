@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from structlens_fast._checks import as_count
 from structlens_fast._sampling import draw
+from structlens_fast._types import Text
 from structlens_fast.data.corpus import Corpus
 from structlens_fast.data.items import Question, Summary, is_chinese
 from structlens_fast.feedback import notice
@@ -15,17 +16,41 @@ ANSWER_CUE = "Answer:"
 BRACKET_CUE = "Answer: ["
 
 
+class Verbatim(str):
+    """A text that is never taken for the name of a file."""
+
+
+class ShotsPrompt(Verbatim):
+    """The text of a few-shot prompt, which remembers its parts so that it can shed shots."""
+
+    parts: FewShot
+
+
 @dataclass(frozen=True)
 class FewShot:
-    """A question's prompt, cut where the part that it shares with others ends."""
+    """A question's prompt. Prompts of one subject differ only in the part that is `asked`."""
 
-    prefix: str
-    rest: str
+    instruction: str
+    shots: tuple[str, ...]
+    asked: str
     question: Question
 
     @property
-    def text(self) -> str:
-        return self.prefix + self.rest
+    def prefix(self) -> str:
+        return self.instruction + "".join(self.shots)
+
+    @property
+    def text(self) -> ShotsPrompt:
+        text = ShotsPrompt(self.prefix + self.asked)
+        text.parts = self
+        return text
+
+    def with_fewer_shots(self) -> list[str]:
+        """The prompt without its first shot, without its first two, and so on."""
+        return [
+            self.instruction + "".join(self.shots[dropped:]) + self.asked
+            for dropped in range(1, len(self.shots) + 1)
+        ]
 
 
 def _instruction(question: Question) -> str:
@@ -88,7 +113,7 @@ def few_shot_prompts(corpus: Corpus, shots: int, samples: int | None, seed: int)
 
     def prompt(question: Question) -> FewShot:
         solved = [f"{_asked(shot)} {shot.answer_label}\n\n" for shot in examples[question.subject]]
-        return FewShot(_instruction(question) + "".join(solved), _asked(question), question)
+        return FewShot(_instruction(question), tuple(solved), _asked(question), question)
 
     unspent = [question for question in corpus.items if question not in spent]
     return [prompt(question) for question in draw(unspent, samples, seed)]
@@ -115,8 +140,8 @@ def summary_prompt(item: Summary) -> str:
 
 def prompts_of(
     corpus: Corpus, *, shots: int = 5, samples: int | None = None, seed: int = 42
-) -> list[str]:
-    """What a model reads for a corpus: its texts, or the prompts of its items.
+) -> list[Text]:
+    """What a model reads for a corpus: its texts, its chats as lists of messages, or its prompts.
 
     Parameters
     ----------
@@ -130,4 +155,6 @@ def prompts_of(
     items = draw(corpus.items, samples, seed)
     if corpus.kind == "summaries":
         return [summary_prompt(item) for item in items]
-    return items
+    if corpus.kind == "chats":
+        return [chat.messages for chat in items]
+    return [Verbatim(text) for text in items]

@@ -11,11 +11,22 @@ from structlens_fast.data.items import Question
 from structlens_fast.data.layouts import Layout
 
 _HIDDEN_ANSWERS = ("", "-1")  # how test splits withhold theirs
-_YES_AND_NO = [["true", "false"], ["yes", "no"], ["1", "0"]]
+
+
+def _first_of(names: tuple[str, ...], fields: JsonObject) -> str:
+    return next((name for name in names if name in fields), "")
+
+
+def question_fields(layout: Layout, fields: JsonObject) -> list[str]:
+    """The fields that `read_question` takes from this record."""
+    question = _first_of(layout.question, fields)
+    answer = _first_of(layout.answer, fields)
+    names = [*layout.context, question, *layout.options, answer, "subject"]
+    return [name for name in names if name in fields]
 
 
 def read_question(layout: Layout, fields: JsonObject, subject: str, seed: int) -> Question:
-    text = text_of(fields[layout.question], "the question")
+    text = text_of(fields[_first_of(layout.question, fields)], "the question")
     options = _options(layout, fields)
     if not text:
         raise ValueError("the question is empty")
@@ -58,7 +69,7 @@ def _options(layout: Layout, fields: JsonObject) -> list[str]:
 
 
 def _answer(layout: Layout, fields: JsonObject, options: list[str]) -> int | None:
-    value = fields.get(layout.answer)
+    value = fields.get(_first_of(layout.answer, fields))
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     given = text_of(value, "the answer").lower()
@@ -80,9 +91,9 @@ def _label_spellings(
     layout: Layout, fields: JsonObject, count: int, answer: object
 ) -> list[list[str]]:
     """The ways in which this record's answer may name each option, the likeliest first."""
-    if layout.answer_is == "bool":
-        return list(_YES_AND_NO)
     letters = list(ascii_lowercase[:count])
+    if layout.fixed:
+        return [*(list(names) for names in layout.answer_names), letters]
     own_labels = fields.get(layout.labels)
     if isinstance(own_labels, list) and len(own_labels) == count:
         return [[str(label).strip().lower() for label in own_labels], letters]

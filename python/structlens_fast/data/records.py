@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
 from structlens_fast._types import JsonObject
-from structlens_fast.data.fields import flatten, text_of
+from structlens_fast.data.chats import ALPACA_EXTRAS, alpaca_chat, is_message, read_chat
+from structlens_fast.data.fields import flatten, is_list_of_objects, text_of
 from structlens_fast.data.items import Item, Summary
-from structlens_fast.data.layouts import LAYOUTS, SUMMARY_LAYOUTS, TEXT_FIELDS
-from structlens_fast.data.questions import read_question
+from structlens_fast.data.layouts import (
+    ALPACA_FIELDS,
+    CHAT_FIELDS,
+    LAYOUTS,
+    SUMMARY_LAYOUTS,
+    TEXT_FIELDS,
+    field_name,
+    is_known,
+)
+from structlens_fast.data.questions import question_fields, read_question
 
 _LONGEST_LIST_OF_FIELDS = 200  # characters, in a message
+_OPTION_FIELDS = ("choices", "options", "endings")
 
 
 class Located(NamedTuple):
@@ -29,34 +40,114 @@ class BadRecord(ValueError):
         super().__init__(f"line {line}: {cause}")
 
 
-def to_items(record: object, subject: str, seed: int) -> list[Item]:
-    """The texts, questions or summaries in one record. Raises ValueError for a bad one."""
-    if isinstance(record, str):
-        record = {"text": record}
-    if not isinstance(record, dict):
-        raise ValueError(f"a record must be an object or a string, not {record!r:.40}")
-    fields = flatten(record)
-    if "questions" in fields:
-        return [item for each in _split_article(fields) for item in to_items(each, subject, seed)]
-    for layout in LAYOUTS.values():
-        if layout.fits(fields):
-            return [read_question(layout, fields, subject, seed)]
-    for document, summary in SUMMARY_LAYOUTS:
-        if document in fields and summary in fields:
-            return [_summary(fields[document], fields[summary])]
-    for name in TEXT_FIELDS:
-        if name in fields:
-            text = text_of(fields[name], name, strip=False)
-            return [text] if text.strip() else []
-    names = ", ".join(str(name) for name in record)[:_LONGEST_LIST_OF_FIELDS]
-    raise ValueError(
-        f"no known layout has the fields {names}; "
-        "use text, or question, choices and answer, or document and summary"
-    )
+class RecordReader:
+    """Turns records into items, and notes which fields it takes them from.
+
+    Attributes
+    ----------
+    field : str, optional
+        The field that holds each record's text, if the user has named it.
+    """
+
+    def __init__(self, seed: int, field: str | None = None) -> None:
+        self.field = None if field is None else field_name(field)
+        self._seed = seed
+        self._used: dict[str, None] = {}  # ordered sets
+        self._seen: dict[str, None] = {}
+
+    @property
+    def fields_used(self) -> tuple[str, ...]:
+        return tuple(self._used)
+
+    @property
+    def fields_left_out(self) -> tuple[str, ...]:
+        used = {name.partition(".")[0] for name in self._used}
+        return tuple(name for name in self._seen if name and name not in used)
+
+    def can_read(self, names: list[str]) -> bool:
+        return is_known(names) if self.field is None else self.field in names
+
+    def items(self, record: object, subject: str = "") -> list[Item]:
+        """The items in one record. Raises ValueError for a bad one."""
+        if isinstance(record, str):
+            return _texts(record, "the text")
+        if is_list_of_objects(record):
+            return [read_chat(record)]
+        if not isinstance(record, dict):
+            raise ValueError(f"a record must be an object or a string, not {record!r:.40}")
+        self._seen.update(dict.fromkeys(field_name(key) for key in record))
+        fields = flatten(record)
+        items = self._structured(fields, subject) if self.field is None else None
+        return self._plain_text(fields) if items is None else items
+
+    def _use(self, fields: JsonObject, *names: str) -> None:
+        self._used.update(dict.fromkeys(name for name in names if name in fields))
+
+    def _structured(self, fields: JsonObject, subject: str) -> list[Item] | None:
+        if "questions" in fields or ("problems" in fields and "article" in fields):
+            self._use(fields, "article", "problems", "questions", "options", "answers")
+            layout = LAYOUTS["plain; RACE; LogiQA"]
+            return [read_question(layout, one, subject, self._seed) for one in _race(fields)]
+        for layout in LAYOUTS.values():
+            if layout.fits(fields):
+                self._use(fields, *question_fields(layout, fields))
+                return [read_question(layout, fields, subject, self._seed)]
+        for document, summary in SUMMARY_LAYOUTS:
+            if document in fields and summary in fields:
+                self._use(fields, document, summary)
+                return [_summary(fields[document], fields[summary])]
+        if "text" in fields:  # chat sets that have this field have already rendered it
+            return None
+        for name in CHAT_FIELDS:
+            if name in fields:
+                self._use(fields, "system", name)
+                return [read_chat(fields[name], fields.get("system"))]
+        if all(name in fields for name in ALPACA_FIELDS):
+            self._use(fields, *ALPACA_FIELDS, *ALPACA_EXTRAS)
+            return [alpaca_chat(fields)]
+        return None
+
+    def _plain_text(self, fields: JsonObject) -> list[Item]:
+        names = ", ".join(name for name in fields if "." not in name)[:_LONGEST_LIST_OF_FIELDS]
+        name = self.field or next((name for name in TEXT_FIELDS if name in fields), None)
+        if name is None:
+            raise ValueError(
+                f"no known layout has the fields {names}; name the text's field with --field, or "
+                "use question, choices and answer, or document and summary, or messages"
+            )
+        if name not in fields:
+            raise ValueError(f"there is no field {name} among {names}")
+        if self.field is None and any(option in fields for option in _OPTION_FIELDS):
+            raise ValueError(
+                f"this record has options, but no question among {names}; rename its field, or "
+                f"read the text alone with --field {name}"
+            )
+        if self.field is None and is_message(fields):
+            raise ValueError(
+                "this record is one message of a chat; list each chat's messages in a field "
+                f"named messages, or read them as separate texts with --field {name}"
+            )
+        self._use(fields, name)
+        return _texts(fields[name], name)
 
 
-def _split_article(fields: JsonObject) -> list[JsonObject]:
-    """RACE has one article, and parallel lists."""
+def _texts(value: object, name: str) -> list[Item]:
+    text = text_of(value, name, strip=False)
+    return [text] if text.strip() else []
+
+
+def _race(fields: JsonObject) -> list[JsonObject]:
+    """RACE has one article for several questions: in parallel lists, or as a Python literal."""
+    article = {"article": fields.get("article")}
+    if "questions" not in fields:
+        problems = fields["problems"]
+        try:
+            problems = ast.literal_eval(problems) if isinstance(problems, str) else problems
+        except (SyntaxError, ValueError, RecursionError):
+            problems = None
+        if not is_list_of_objects(problems) or not all("question" in each for each in problems):
+            raise ValueError("problems must be a list of questions with their options")
+        return [{"options": None, **problem, **article} for problem in problems]
     lists = []
     for name in ("questions", "options", "answers"):
         values = fields.get(name)
@@ -64,7 +155,7 @@ def _split_article(fields: JsonObject) -> list[JsonObject]:
             raise ValueError("questions, options and answers must be lists of one length")
         lists.append(values)
     return [
-        {"article": fields.get("article"), "question": text, "options": options, "answer": answer}
+        {**article, "question": text, "options": options, "answer": answer}
         for text, options, answer in zip(*lists, strict=True)
     ]
 

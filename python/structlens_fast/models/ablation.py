@@ -6,58 +6,72 @@ import copy
 
 import torch
 
-from structlens_fast.models.capture import collecting
-from structlens_fast.models.scoring import Step, greedy, step
-from structlens_fast.models.spans import Spans
+from structlens_fast.models.predictor import Predictor, Step
+from structlens_fast.models.probing import agree, holds, probe_rows
+from structlens_fast.models.scoring import greedy
+from structlens_fast.models.spans import Spans, overwritten
 from structlens_fast.models.types import Ids
 
 
-class Ablation:
-    """One prompt's dense pass, from which the passes without a block start.
+class Ablator:
+    """Generates up to `new_tokens` with the whole model, and without each block."""
 
-    Attributes
-    ----------
-    layers : list of tensors, shape [1, tokens, width]
-    """
-
-    def __init__(self, spans: Spans, ids: Ids, new_tokens: int) -> None:
+    def __init__(self, spans: Spans, predictor: Predictor, new_tokens: int) -> None:
         self._spans = spans
-        self._model = spans.model
-        self._ids = ids
+        self._predictor = predictor
         self._new_tokens = new_tokens
-        self._dense, self.layers = self._dense_pass(logit_rows=1)
-        if self.layers[-1].shape != self.layers[0].shape:
-            # Asked for one row of logits, Gemma 4 runs its last blocks on one token only.
-            self._dense, self.layers = self._dense_pass(logit_rows=len(ids))
-        # A resumed pass needs all of Gemma 3n's streams, where `layers` has the active one.
-        self._inputs = spans.all_layers(ids) if spans.has_streams else self.layers
+        self._needs_cache = new_tokens > 1 and predictor.caches_one
+        may_join = self._needs_cache and spans.can_resume and predictor.switch is None
+        self._joins_caches = may_join and holds(self._joining_is_exact)
 
-    def _dense_pass(self, logit_rows: int) -> tuple[Step, list[torch.Tensor]]:
-        with collecting(self._model) as layers:
-            dense = step(self._model, self._ids, logit_rows, keep=self._new_tokens > 1)
+    def read(self, ids: Ids) -> tuple[Step, list[torch.Tensor]]:
+        """The dense model's pass over a prompt, and its layers."""
+        dense, layers = self._read(ids, logit_rows=1)
+        if layers[-1].shape != layers[0].shape:
+            # Asked for one row of logits, Gemma 4 runs its last blocks on one token only.
+            return self._read(ids, logit_rows=len(ids))
         return dense, layers
 
-    def dense_probabilities(self) -> list[float]:
-        """The probabilities of the tokens that the whole model generates."""
-        return greedy(self._model, copy.deepcopy(self._dense), self._new_tokens).probabilities
+    def _read(self, ids: Ids, logit_rows: int) -> tuple[Step, list[torch.Tensor]]:
+        layers: list[torch.Tensor] = []
+        with self._spans.reader.watching(lambda _, states: layers.append(states.clone())):
+            dense = self._predictor.read([ids], logit_rows, keep=self._needs_cache)
+        return dense, layers
 
-    def probabilities_without(self, block: int) -> list[float]:
-        start = self._read_prompt_without(block)
-        with self._spans.overwritten([block]):
-            return greedy(self._model, start, self._new_tokens).probabilities
+    def probabilities(self, start: Step) -> list[float]:
+        """Of the tokens that are generated after `start`, whose cache this uses up."""
+        return [choice.probability for choice in greedy(self._predictor, start, self._new_tokens)]
 
-    def _read_prompt_without(self, block: int) -> Step:
-        spans = self._spans
-        if self._new_tokens == 1:
-            with spans.resumed(block, self._inputs[block], [block]):
-                return step(self._model, self._ids, 1)
-        dense_layers = getattr(self._dense.cache, "layers", None)
-        if dense_layers is None or spans.must_run or getattr(self._model, "_is_stateful", False):
-            with spans.overwritten([block]):
-                return step(self._model, self._ids, 1, keep=True)
-        with spans.resumed(block, self._inputs[block], [block]):
-            start = step(self._model, self._ids, 1, keep=True)
-        # Up to the skipped block, the keys and values are the dense model's.
+    def probabilities_without(self, block: int, dense: Step, state: torch.Tensor) -> list[float]:
+        """`dense` and the block's input `state` are those of `read`."""
+        if self._joins_caches:
+            start = self._joined(block, dense, state)
+        elif self._needs_cache:
+            with overwritten(self._spans.blocks, [block]):
+                start = self._predictor.read(dense.rows, 1, keep=True)
+        else:
+            with self._spans.resumed(block, state, [block]):
+                start = self._predictor.read(dense.rows, 1)
+        with overwritten(self._spans.blocks, [block]):
+            return self.probabilities(start)
+
+    def _joined(self, block: int, dense: Step, state: torch.Tensor) -> Step:
+        """Runs only the later blocks. Up to the skipped one, the cache is the dense model's."""
+        with self._spans.resumed(block, state, [block]):
+            start = self._predictor.read(dense.rows, 1, keep=True)
         assert start.cache is not None
-        start.cache.layers[: block + 1] = copy.deepcopy(dense_layers[: block + 1])
+        assert dense.cache is not None
+        start.cache.layers[: block + 1] = copy.deepcopy(dense.cache.layers[: block + 1])
         return start
+
+    def _joining_is_exact(self) -> bool:
+        *ids, following = probe_rows(self._spans.model)[0]
+        dense, layers = self.read(ids)
+        for block in range(self._spans.depth):
+            start = self._joined(block, dense, layers[block])
+            with overwritten(self._spans.blocks, [block]):
+                found = self._predictor.extend(start, [[following]]).logits
+                wanted = self._predictor.read([[*ids, following]], 1).logits
+            if not agree(self._spans.model, found, wanted):
+                return False
+        return True

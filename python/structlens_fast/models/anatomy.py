@@ -8,6 +8,7 @@ from transformers import PreTrainedConfig
 from structlens_fast.models.types import Args, BlockOutput, Kwargs, Model
 
 _CONTEXT_SETTINGS = ("max_position_embeddings", "max_seq_len", "n_positions")
+_WINDOW_SETTINGS = ("window", "window_size", "chunk_size", "index_topk")
 
 
 def text_config(model: Model) -> PreTrainedConfig:
@@ -21,32 +22,57 @@ def text_stack(model: Model) -> torch.nn.Module:
         stack = model.get_decoder()
     else:
         stack = getattr(model.base_model, "language_model", model.base_model)
-    return model.base_model if stack is model else stack
+    # Some models call their head the decoder.
+    return model.base_model if stack is model or isinstance(stack, torch.nn.Linear) else stack
 
 
-def _stated_depth(model: Model) -> int | None:
+def stated_depth(model: Model, config: PreTrainedConfig | None = None) -> int:
+    """By the model's own config, or by another of its type."""
     names = ["num_hidden_layers"]
-    if model.config.is_encoder_decoder:
+    if model.can_generate():  # of BART and its kin, also when the decoder stands alone
         names = ["num_decoder_layers", "decoder_layers", *names]
-    config = text_config(model)
-    return next((getattr(config, name) for name in names if hasattr(config, name)), None)
+    config = text_config(model) if config is None else config.get_text_config()
+    for name in names:
+        if isinstance(getattr(config, name, None), int):
+            return getattr(config, name)
+    raise ValueError(f"the config of {type(model).__name__} does not say how many blocks it has")
+
+
+def window_sizes(model: Model) -> list[int]:
+    """The lengths, by the config, past which attention may forget or select earlier tokens."""
+    return [
+        value
+        for name, value in text_config(model).to_dict().items()
+        if name.endswith(_WINDOW_SETTINGS) and type(value) is int and value > 0
+    ]
 
 
 def weight_count(module: torch.nn.Module) -> int:
     return sum(weight.numel() for weight in module.parameters())
 
 
-def blocks_of(model: Model) -> torch.nn.ModuleList:
-    """The shallowest, and then the largest, list of modules as long as the text stack is deep."""
-    depth = _stated_depth(model)
-    lists = {
-        name: module
+def block_lists(model: Model) -> list[torch.nn.ModuleList]:
+    """The lists of modules that may be the blocks, the likeliest first.
+
+    That is one as long as the model is deep, then the shallowest, and then the largest. A shorter
+    one may hold blocks that run several times.
+    """
+    depth = stated_depth(model)
+    ranked = [
+        ((len(module) != depth, name.count("."), -weight_count(module), name), module)
         for name, module in text_stack(model).named_modules()
-        if isinstance(module, torch.nn.ModuleList) and len(module) == depth
-    }
-    if not lists:
+        if isinstance(module, torch.nn.ModuleList) and 0 < len(module) <= depth
+    ]
+    return [module for _, module in sorted(ranked, key=lambda pair: pair[0])]
+
+
+def blocks_of(model: Model) -> torch.nn.ModuleList:
+    """The list that has a module for each block."""
+    depth = stated_depth(model)
+    lists = block_lists(model)
+    if not lists or len(lists[0]) != depth:
         raise ValueError(f"cannot find a list of {depth} blocks in {type(model).__name__}")
-    return lists[min(lists, key=lambda name: (name.count("."), -weight_count(lists[name]), name))]
+    return lists[0]
 
 
 def context_length(model: Model) -> int | None:

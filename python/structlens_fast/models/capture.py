@@ -5,106 +5,150 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import cached_property
 
 import torch
 
-from structlens_fast.models.anatomy import (
-    blocks_of,
-    has_streams,
-    input_state,
-    state_of,
-    text_config,
-    text_stack,
-)
-from structlens_fast.models.types import Args, BlockOutput, Kwargs, Model, Windows
+from structlens_fast.models.anatomy import has_streams, input_state, state_of, text_config
+from structlens_fast.models.edits import evaluating
+from structlens_fast.models.forward import accepts, run_model, run_stack
+from structlens_fast.models.layout import find_layout, record_calls
+from structlens_fast.models.probing import Unsupported, agree, holds, probe_rows, rotary_switch
+from structlens_fast.models.types import Args, BlockOutput, Kwargs, Windows
+from structlens_fast.models.wrappers import entry_point, unwrap
 
 #: Called with a layer's number and its states [batch, tokens, width].
 OnLayer = Callable[[int, torch.Tensor], None]
 
-
-def padded(model: Model, batch: Windows) -> dict[str, torch.Tensor]:
-    """Ids and mask. Padding goes on the right, where it shifts no model's positions."""
-    ids = torch.zeros(len(batch), max(len(sample) for sample in batch), dtype=torch.long)
-    mask = torch.zeros_like(ids)
-    for row, sample in enumerate(batch):
-        ids[row, : len(sample)] = torch.as_tensor(sample)
-        mask[row, : len(sample)] = 1
-    vocabulary = getattr(model.get_input_embeddings(), "num_embeddings", None)
-    if vocabulary is not None and ids.max() >= vocabulary:
-        raise ValueError(
-            f"the tokenizer gives id {int(ids.max())}, but the model has only "
-            f"{vocabulary} tokens: they do not belong together"
-        )
-    device = "cpu" if model.device.type == "meta" else model.device
-    return {"input_ids": ids.to(device), "attention_mask": mask.to(device)}
+_SHORT_PROBE_TOKENS = 3
 
 
-@contextmanager
-def watching(model: Model, on_layer: OnLayer, *, all_streams: bool = False) -> Iterator[None]:
-    """Reports layer 0, the input of block 0, and then each block's raw output.
+class LayerReader:
+    """A model's layers. Making one refuses a model whose layers cannot be read."""
 
-    Of Gemma 3n's four streams it reports the active one, or with `all_streams` all side by side.
-    """
-    thread = threading.get_ident()
-    active_stream = getattr(text_config(model), "altup_active_idx", 0)
+    def __init__(self, given: torch.nn.Module) -> None:
+        self.model = unwrap(given)
+        if entry_point(given) is not self.model:
+            raise Unsupported(
+                self.model,
+                "its adapter adds virtual tokens or acts on the input, so only evaluate can use it",
+            )
+        with evaluating(self.model):
+            self.layout = find_layout(self.model)
+            #: Whether the layers can be had without computing logits.
+            self.runs_headless = holds(self._stack_gives_the_same_layers)
+        self.depth = self.layout.depth
 
-    def report(layer: int, states: torch.Tensor) -> None:
-        if threading.get_ident() != thread:  # other threads may be using the model too
+    def _stack_gives_the_same_layers(self) -> bool:
+        if self.model.config.is_encoder_decoder:
+            return False
+        with ExitStack() as hooks:
+            calls = record_calls(hooks, self.layout.blocks)
+            run_stack(self.model, probe_rows(self.model))
+        wanted = self.layout.calls
+        return len(calls) == len(wanted) and agree(self.model, calls[-1].output, wanted[-1].output)
+
+    @cached_property
+    def can_batch(self) -> bool:
+        """Whether a text in a padded batch gets the states that it gets alone."""
+        with evaluating(self.model):
+            return holds(self._ignores_padding) and rotary_switch(self.model) is None
+
+    def _ignores_padding(self) -> bool:
+        long, other = probe_rows(self.model)
+        short = other[:_SHORT_PROBE_TOKENS]
+        alone = self._run_and_collect([short])[-1][0]
+        together = self._run_and_collect([long, short])[-1][1]
+        return agree(self.model, together[: len(alone)], alone)
+
+    def batch_size(self, wanted: int) -> int:
+        return wanted if wanted == 1 or self.can_batch else 1
+
+    def run(self, batch: Windows) -> None:
+        """One pass, for the sake of the hooks."""
+        if self.runs_headless:
+            run_stack(self.model, batch)
+        elif accepts(self.model, "logits_to_keep"):
+            run_model(self.model, batch, logits_to_keep=1)
+        else:
+            run_model(self.model, batch)
+
+    @contextmanager
+    def watching(self, on_layer: OnLayer) -> Iterator[None]:
+        """Reports the layers of one pass: the input of block 0, and each block's raw output.
+
+        A block that the model leaves out changes nothing, so its layer repeats the one before.
+        """
+        thread = threading.get_ident()  # other threads may be using the model too
+        layout = self.layout
+        # A call's output is every layer up to the place of the next call.
+        ends = [*layout.places[1:], self.depth]
+        done = 0
+
+        def before(block: torch.nn.Module, args: Args, kwargs: Kwargs) -> None:
+            if threading.get_ident() != thread:
+                return
+            if done == len(layout.calls) or block is not layout.blocks[layout.calls[done].index]:
+                raise Unsupported(self.model, "which of its blocks run depends on the text")
+            if done == 0:
+                for layer in range(layout.places[0] + 1):
+                    on_layer(layer, input_state(args, kwargs))
+
+        def after(block: torch.nn.Module, args: Args, output: BlockOutput) -> None:
+            nonlocal done
+            if threading.get_ident() != thread:
+                return
+            for layer in range(layout.places[done] + 1, ends[done] + 1):
+                on_layer(layer, state_of(output))
+            done += 1
+
+        with ExitStack() as hooks:
+            for block in set(layout.blocks):
+                hooks.enter_context(block.register_forward_pre_hook(before, with_kwargs=True))
+                hooks.enter_context(block.register_forward_hook(after))
+            yield
+        if done != len(layout.calls):
+            raise Unsupported(self.model, "which of its blocks run depends on the text")
+
+    def active_stream(self, states: torch.Tensor) -> torch.Tensor:
+        """Of Gemma 3n's four streams, the one that its blocks compute on."""
+        return states[text_config(self.model).altup_active_idx] if has_streams(states) else states
+
+    def stream(self, batch: Windows, on_layer: OnLayer, *, final_norm: bool = False) -> None:
+        """Runs a batch of at most `batch_size`. `final_norm` normalises the last layer."""
+
+        def on_raw_layer(layer: int, states: torch.Tensor) -> None:
+            if layer < self.depth or not final_norm:
+                on_layer(layer, self.active_stream(states))
+
+        if not final_norm:
+            with self.watching(on_raw_layer):
+                self.run(batch)
             return
-        if has_streams(states):
-            states = torch.cat(list(states), dim=-1) if all_streams else states[active_stream]
-        on_layer(layer, states)
-
-    def before(block: torch.nn.Module, args: Args, kwargs: Kwargs) -> None:
-        report(0, input_state(args, kwargs))
-
-    def after(layer: int, block: torch.nn.Module, args: Args, output: BlockOutput) -> None:
-        report(layer, state_of(output))
-
-    blocks = blocks_of(model)
-    with ExitStack() as hooks:
-        hooks.enter_context(blocks[0].register_forward_pre_hook(before, with_kwargs=True))
-        for index, block in enumerate(blocks):
-            hooks.enter_context(block.register_forward_hook(partial(after, index + 1)))
-        yield
-
-
-@contextmanager
-def collecting(model: Model, *, all_streams: bool = False) -> Iterator[list[torch.Tensor]]:
-    """Yields a list that gains a copy of each layer."""
-    layers: list[torch.Tensor] = []
-    with watching(model, lambda _, states: layers.append(states.clone()), all_streams=all_streams):
-        yield layers
-
-
-def run_stack(model: Model, batch: Windows) -> torch.Tensor:
-    """The final, normalised states. The head is left out: logits are the largest tensor."""
-    options = {"use_cache": False} if hasattr(text_config(model), "use_cache") else {}
-    inputs = padded(model, batch)
-    if model.config.is_encoder_decoder:  # the decoder's first position, after reading the batch
-        start = model.generation_config.decoder_start_token_id
-        inputs = {
-            "input_ids": torch.full_like(inputs["input_ids"][:, :1], start),
-            "encoder_hidden_states": model.get_encoder()(**inputs)[0],
-            "encoder_attention_mask": inputs["attention_mask"],
-        }
-    return text_stack(model)(**inputs, **options)[0]
-
-
-def stream_layers(
-    model: Model, batch: Windows, on_layer: OnLayer, *, final_norm: bool = False
-) -> None:
-    """Runs a batch, padded on the right. With `final_norm`, the last layer comes normalised."""
-    last = len(blocks_of(model))
-
-    def on_raw_layer(layer: int, states: torch.Tensor) -> None:
-        if layer < last or not final_norm:
-            on_layer(layer, states)
-
-    with watching(model, on_raw_layer):
-        final = run_stack(model, batch)
-    if final_norm:
-        if final.shape[-1] != text_config(model).hidden_size:
+        if not self.runs_headless:
+            raise ValueError("final_norm does not apply: this model's norm is a part of its head")
+        with self.watching(on_raw_layer):
+            final = run_stack(self.model, batch)
+        if final.shape[-1] != self.layout.calls[-1].output.shape[-1]:
             raise ValueError("final_norm does not apply: this model's last layer changes width")
-        on_layer(last, final)
+        on_layer(self.depth, final)
+
+    def _run_and_collect(self, batch: Windows) -> list[torch.Tensor]:
+        layers: list[torch.Tensor] = []
+        with self.watching(lambda _, states: layers.append(side_by_side(states).clone())):
+            self.run(batch)
+        return layers
+
+    def collect(self, batch: Windows) -> list[torch.Tensor]:
+        """Every layer [batch, tokens, width], with Gemma 3n's streams side by side."""
+        if self.batch_size(len(batch)) == len(batch):
+            return self._run_and_collect(batch)
+        singly = [self._run_and_collect([ids]) for ids in batch]
+        return [
+            torch.nn.utils.rnn.pad_sequence([states[0] for states in layer], batch_first=True)
+            for layer in zip(*singly, strict=True)
+        ]
+
+
+def side_by_side(states: torch.Tensor) -> torch.Tensor:
+    return torch.cat(list(states), dim=-1) if has_streams(states) else states

@@ -58,17 +58,27 @@ class Edits:
 
 
 @contextmanager
+def plain_mode(model: torch.nn.Module) -> Iterator[None]:
+    """No dropout, and no compiled graph, which would not see hooks that are added later."""
+    in_training = [module for module in model.modules() if module.training]
+    try:
+        if in_training:
+            model.eval()
+        with torch.compiler.set_stance("force_eager"):
+            yield
+    finally:
+        for module in in_training:
+            module.training = True
+
+
+@contextmanager
 def evaluating(model: torch.nn.Module, threads: int | None = None) -> Iterator[None]:
-    """No dropout and no gradients, and then the caller's settings again."""
-    modes = [(module, module.training) for module in model.modules()]
+    """`plain_mode` without gradients, and then the caller's settings again."""
     earlier_threads = torch.get_num_threads()
     try:
-        model.eval()
         if threads is not None:
             torch.set_num_threads(thread_count(threads))
-        with torch.no_grad():
+        with plain_mode(model), torch.no_grad():
             yield
     finally:
         torch.set_num_threads(earlier_threads)
-        for module, training in modes:
-            module.training = training

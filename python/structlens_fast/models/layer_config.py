@@ -8,15 +8,22 @@ from structlens_fast._types import JsonObject
 
 # Settings that mean "the first k blocks", and settings that list blocks by index.
 _LEADING_COUNTS = ("first_k_dense_replace", "max_window_layers", "num_dense_layers")
-_INDEX_LISTS = ("mlp_only_layers", "moe_layers", "attn_layer_indices", "full_attn_idxs")
+_INDEX_LISTS = (
+    "mlp_only_layers",
+    "moe_layers",
+    "attn_layer_indices",
+    "full_attn_idxs",
+    "cross_attention_layers",
+)
 # The endings of lists that may be as long as the model is deep only by chance.
 _NOT_PER_LAYER = ("architectures", "attention_types", "_id", "_ids", "_tokens")
 
 
-def keep_layers(config: PreTrainedConfig, kept: list[int]) -> None:
+def keep_layers(config: PreTrainedConfig, depth: int, kept: list[int]) -> None:
     """Edits a text config in place. What this misses, removal finds by building both models."""
-    changes = _changed_settings(config.to_dict(), config.num_hidden_layers, kept)
-    config.num_hidden_layers = len(kept)
+    changes = _changed_settings(config.to_dict(), depth, kept)
+    depth_name = "decoder_layers" if hasattr(config, "decoder_layers") else "num_hidden_layers"
+    setattr(config, depth_name, len(kept))
     # Setting this one validates it against the others, so it goes last.
     overrides = changes.pop("per_layer_config", None)
     for name, value in changes.items():

@@ -9,10 +9,15 @@ from pathlib import Path
 import torch
 
 from structlens_fast._types import PathLike
-from structlens_fast.models.capture import collecting, run_stack
+from structlens_fast.models.capture import LayerReader
 from structlens_fast.models.edits import evaluating
-from structlens_fast.models.lens_files import Affine, read_translators, write_translators
-from structlens_fast.models.types import Model, Windows
+from structlens_fast.models.lens_files import (
+    Affine,
+    notice_other_model,
+    read_translators,
+    write_translators,
+)
+from structlens_fast.models.types import Windows
 from structlens_fast.models.unembedding import Unembedding
 
 
@@ -31,10 +36,10 @@ class Lens:
         The model's blocks, and the width of its states.
     """
 
-    def __init__(self, model: Model, tuned: PathLike | None = None) -> None:
+    def __init__(self, model: torch.nn.Module, tuned: PathLike | None = None) -> None:
         self.model = model
-        with evaluating(model):
-            self.unembed = Unembedding(model)
+        self._reader = LayerReader(model)
+        self.unembed = Unembedding(self._reader)
         self.depth = self.unembed.depth
         self.width = self.unembed.width
         #: One for each layer below the last. The logit lens has none.
@@ -43,6 +48,7 @@ class Lens:
             device = self.unembed.device
             for weight, bias in read_translators(os.fspath(tuned), self.depth, self.width):
                 self.translators.append(Affine(weight.to(device).float(), bias.to(device).float()))
+            notice_other_model(os.fspath(tuned), self._reader.model)
 
     def __repr__(self) -> str:
         kind = "tuned" if self.translators else "logit"
@@ -67,10 +73,10 @@ class Lens:
 
         An encoder-decoder gives those of its decoder's first position.
         """
-        with evaluating(self.model), collecting(self.model, all_streams=True) as layers:
-            run_stack(self.model, batch)
-        return layers
+        with evaluating(self._reader.model):
+            return self._reader.collect(batch)
 
     def write(self, folder: Path, model_name: str) -> None:
         """Writes config.json and params.pt, as the tuned-lens package reads them."""
-        write_translators(folder, self.translators, model_name, self.depth, self.width)
+        shape = (self.depth, self.width)
+        write_translators(folder, self.translators, self._reader.model, model_name, shape)

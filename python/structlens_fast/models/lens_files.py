@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
-from structlens_fast.feedback import first_line
+from structlens_fast.feedback import first_line, notice
+from structlens_fast.models.loading import dtype_name, weights_fingerprint
+from structlens_fast.models.types import Model
 
 CONFIG = "config.json"
 PARAMETERS = "params.pt"
 LENS_TYPE = "linear_tuned_lens"
 PUBLISHED = "AlignmentResearch/tuned-lens"
+_TRAINING_RECORD = "training.json"
+# NumPy's defaults, on which the hash rests.
+_PRINTED_IN_FULL = 1000
+_PRINTED_AT_EDGES = 3
 
 
 class Affine(NamedTuple):
@@ -25,23 +33,56 @@ class Affine(NamedTuple):
     bias: torch.Tensor
 
 
+def _unembed_hash(model: Model) -> str | None:
+    """As the format defines it: of the head's weights, printed to one digit."""
+    weight = getattr(model.get_output_embeddings(), "weight", None)
+    if not isinstance(weight, torch.Tensor) or weight.is_meta or not weight.is_floating_point():
+        return None
+    if len(weight) > _PRINTED_IN_FULL:  # only the corners are printed
+        weight = torch.cat([weight[:_PRINTED_IN_FULL], weight[-_PRINTED_AT_EDGES:]])
+    with np.printoptions(threshold=_PRINTED_IN_FULL, edgeitems=_PRINTED_AT_EDGES):
+        printed = np.array_str(weight.detach().float().cpu().numpy(), precision=1)
+    return hashlib.sha256(printed.encode()).hexdigest()
+
+
+def notice_other_model(name: str, model: Model) -> None:
+    """A base model's lens is often put on its fine-tuned one, so this does not refuse."""
+    config = json.loads(_locate(name, CONFIG).read_bytes())
+    stored_hash = config.get("unembed_hash")
+    record_path = Path(name, _TRAINING_RECORD)
+    record = json.loads(record_path.read_bytes()) if record_path.is_file() else {}
+    if record.get("dtype") == dtype_name(model.dtype):
+        differs = record["weights"] != weights_fingerprint(model)
+    else:
+        differs = stored_hash is not None and _unembed_hash(model) not in (stored_hash, None)
+    if differs:
+        trained_for = config.get("base_model_name_or_path")
+        notice(
+            f"the lens {name} was trained for other weights than this model's ({trained_for}), "
+            "so its readings may mean nothing"
+        )
+
+
 def write_translators(
-    folder: Path, translators: Sequence[Affine], model_name: str, depth: int, width: int
+    folder: Path, translators: Sequence[Affine], model: Model, name: str, shape: tuple[int, int]
 ) -> None:
+    """`name` is the model's, and `shape` its depth and width."""
+    depth, width = shape
     config = {
-        "base_model_name_or_path": model_name,
+        "base_model_name_or_path": name,
         "d_model": width,
         "num_hidden_layers": depth,
         "bias": True,
         "base_model_revision": None,
-        "unembed_hash": None,
+        "unembed_hash": _unembed_hash(model),
         "lens_type": LENS_TYPE,
     }
     tensors = {}
     for layer, (weight, bias) in enumerate(translators):
         tensors[f"{layer}.weight"] = weight.detach().cpu().contiguous()
         tensors[f"{layer}.bias"] = bias.detach().cpu().contiguous()
-    torch.save(tensors, folder / PARAMETERS)
+    with (folder / PARAMETERS).open("wb") as file:  # given a path, torch hides why a write failed
+        torch.save(tensors, file)
     (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n")
 
 

@@ -3,26 +3,35 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TypedDict
 
 import torch
 import transformers
+from transformers.utils import cached_file
 
 from structlens_fast._checks import check_choice
 from structlens_fast._types import JsonObject
+from structlens_fast.about import needs_extra
 from structlens_fast.feedback import first_line
+from structlens_fast.models.capture import LayerReader
+from structlens_fast.models.predictor import Predictor
+from structlens_fast.models.quiet import quietly
 from structlens_fast.models.types import Dtype, Model, ModelSource, Tokenizer, TokenizerSource
+from structlens_fast.models.wrappers import entry_point, unwrap
 
 DTYPES = ("float32", "bfloat16", "float16", "float64", "auto")
 # Of each weight, about this many values go into the model's fingerprint. A prime keeps them from
 # falling into one column.
 _VALUES_PER_WEIGHT = 61
 _FINGERPRINT_LENGTH = 16
+_ADAPTER_CONFIG = "adapter_config.json"
 
 
 class LoadingKeywords(TypedDict, total=False):
@@ -41,30 +50,62 @@ class Loading:
     dtype: Dtype | None = None
     trust_remote_code: bool = False
 
+    def __post_init__(self) -> None:
+        if self.dtype is not None:
+            check_choice(dtype_name(self.dtype), DTYPES, "dtype")
+
 
 @dataclass(frozen=True)
 class Loaded:
-    """A model with its tokenizer. `stored_dtype` is the checkpoint's, whatever it runs in."""
+    """A model with its tokenizer.
+
+    Attributes
+    ----------
+    model : transformers model
+        Without any wrapper.
+    stored_dtype : torch.dtype
+        The checkpoint's, whatever it runs in.
+    given : torch module
+        The model as the caller has it, with its wrappers.
+    origin : str, optional
+        The folder or hub id that we loaded the weights from.
+    """
 
     model: Model = field(repr=False)
     tokenizer: Tokenizer = field(repr=False)
     name: str
     stored_dtype: torch.dtype
+    given: torch.nn.Module = field(repr=False)
+    origin: str | None = None
+
+    @cached_property
+    def reader(self) -> LayerReader:
+        return LayerReader(self.given)
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        predictor = Predictor(self.given)
+        predictor.check_causal()
+        return predictor
 
     def identity(self) -> JsonObject:
         """What results record of the model, so that a resumed run can tell if it changed."""
-        digest = hashlib.sha256()
-        for weight in self.model.parameters():
-            if weight.is_floating_point() and not weight.is_meta:
-                values = weight.detach().reshape(-1)
-                stride = len(values) // _VALUES_PER_WEIGHT + 1
-                digest.update(values[::stride].float().cpu().numpy().tobytes())
         return {
             "model": self.name,
-            "weights": digest.hexdigest()[:_FINGERPRINT_LENGTH],
+            "weights": weights_fingerprint(self.given),
             "dtype": dtype_name(self.model.dtype),
             "device": self.model.device.type,
         }
+
+
+def weights_fingerprint(model: torch.nn.Module) -> str:
+    digest = hashlib.sha256()
+    for weight in model.parameters():
+        if weight.is_floating_point() and not weight.is_meta:
+            values = weight.detach().reshape(-1)
+            stride = len(values) // _VALUES_PER_WEIGHT + 1
+            digest.update(values[::stride].float().cpu().numpy().tobytes())
+    return digest.hexdigest()[:_FINGERPRINT_LENGTH]
 
 
 def dtype_name(dtype: Dtype) -> str:
@@ -79,46 +120,71 @@ def open_model(
     needs_head: bool = True,
 ) -> Loaded:
     """Loads `source` if it is a name or a folder. A loaded model is used where and as it is."""
+    given: torch.nn.Module
     if isinstance(source, str | os.PathLike):
         name = os.fspath(source)
-        model, stored_dtype = _load_model(name, loading, needs_head)
+        origin = base_of(name)
+        given, stored_dtype = _load_model(origin, loading, needs_head)
+        if origin != name:
+            given = _with_adapter(given, name)
         if tokenizer is None:
-            tokenizer = name
+            tokenizer = name if _optional_file(name, "tokenizer_config.json") else origin
     else:
-        _check_given_model(source, loading)
+        given = source
+        origin = None
+        stored_dtype = unwrap(given).dtype
+        name = unwrap(given).name_or_path or type(unwrap(given)).__name__
+        if loading.device is not None or loading.dtype is not None:
+            raise ValueError(
+                "device and dtype apply only when loading; move a loaded model yourself"
+            )
         if tokenizer is None:
             raise ValueError("a loaded model needs its tokenizer: pass tokenizer=")
-        model = source
-        name = model.name_or_path or type(model).__name__
-        stored_dtype = model.dtype
+    model = unwrap(given)
     if needs_head and not model.can_generate():
         raise ValueError(f"{name} cannot predict the next token, which this needs")
     if isinstance(tokenizer, str | os.PathLike):
         tokenizer = _load_tokenizer(os.fspath(tokenizer), name, loading)
-    return Loaded(model, tokenizer, name, stored_dtype)
+    return Loaded(model, tokenizer, name, stored_dtype, given, origin)
 
 
-def _check_given_model(model: object, loading: Loading) -> None:
-    if not isinstance(model, torch.nn.Module) or not hasattr(model, "config"):
-        raise TypeError(f"model must be a hub id, a folder or a transformers model, not {model!r}")
-    if loading.device is not None or loading.dtype is not None:
-        raise ValueError("device and dtype apply only when loading; move a loaded model yourself")
+def _optional_file(name: str, file: str) -> str | None:
+    """A model's file on this machine, fetched if it is on the hub; None if it has none."""
+    if name.startswith((".", os.sep)) and not Path(name).is_dir():
+        raise ValueError(f"cannot load the model {name}: there is no such folder")
+    with _reading(f"the model {name}"):
+        return cached_file(
+            name,
+            file,
+            _raise_exceptions_for_missing_entries=False,
+            _raise_exceptions_for_connection_errors=False,
+        )
 
 
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Silences transformers' tables and bars."""
-    logging = transformers.utils.logging
-    verbosity = logging.get_verbosity()
-    had_bars = logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if had_bars:
-            logging.enable_progress_bar()
+def base_of(name: str) -> str:
+    """The model that an adapter was trained on, or else `name`. Refuses one that is not there."""
+    adapter = _optional_file(name, _ADAPTER_CONFIG)
+    if adapter is None:
+        if _optional_file(name, "config.json") is None:
+            raise ValueError(f"cannot load the model {name}: no config.json was found for it")
+        return name
+    if _optional_file(name, "config.json") is not None:  # a whole model, with an adapter beside it
+        return name
+    with _reading(f"the adapter {name}"):
+        return os.fspath(json.loads(Path(adapter).read_bytes())["base_model_name_or_path"])
+
+
+def _with_adapter(base: torch.nn.Module, name: str) -> torch.nn.Module:
+    """Merges the adapter into the weights where that changes nothing but the speed."""
+    with needs_extra("adapters"):
+        import peft
+
+    with _reading(f"the adapter {name}"):
+        adapted = peft.PeftModel.from_pretrained(base, name).eval()
+    if entry_point(adapted) is adapted or getattr(base, "is_quantized", False):
+        return adapted
+    with _reading(f"the adapter {name}"):
+        return adapted.merge_and_unload()
 
 
 @contextmanager
@@ -172,9 +238,6 @@ def _load_model(name: str, loading: Loading, needs_head: bool) -> tuple[Model, t
     placement = _placement(loading.device)
     default_dtype = "float32" if placement == "cpu" else "auto"
     dtype = dtype_name(loading.dtype or default_dtype)
-    check_choice(dtype, DTYPES, "dtype")
-    if name.startswith((".", os.sep)) and not Path(name).is_dir():
-        raise ValueError(f"cannot load the model {name}: there is no such folder")
     trust = loading.trust_remote_code
     with _reading(f"the model {name}"):
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=trust)
@@ -190,4 +253,7 @@ def _load_model(name: str, loading: Loading, needs_head: bool) -> tuple[Model, t
     missing = [key for key in report["missing_keys"] if not any(part in key for part in unused)]
     if missing:
         raise ValueError(f"the checkpoint {name} lacks {len(missing)} weights: {min(missing)}, ...")
+    for name, weight in model.named_parameters():
+        if name in report["missing_keys"]:  # or the fingerprint would differ on every load
+            weight.detach().zero_()
     return model, config.dtype or torch.float32

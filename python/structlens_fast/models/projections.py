@@ -17,10 +17,9 @@ from structlens_fast.models.types import Args, Ids
 LinearMap: TypeAlias = torch.nn.Linear | Conv1D
 
 # A map counts as added to the stream if a push on it arrives with at least this gain, and with no
-# more distortion than the larger of the other two.
+# more than this distortion.
 _LEAST_GAIN = 0.01
 _RELATIVE_TOLERANCE = 1e-4
-_ROUNDING_STEPS = 8
 
 
 @dataclass
@@ -93,12 +92,19 @@ def find_projections(
         return None
     last = writers[-1]
 
+    def output_after(push: torch.Tensor) -> torch.Tensor:
+        # In float32 from here on. Half precision would hide a gate that is nearly constant.
+        with last.register_forward_hook(lambda _, __, y: y.float() + push.reshape(y.shape)):
+            return spans.advance(ids, state, index, index + 1)
+
     push = _random_push(output)
-    with last.register_forward_hook(lambda _, __, y: y + push.reshape(y.shape).to(y)):
-        moved = spans.advance(ids, state, index, index + 1).float() - output.float()
+    try:
+        moved = output_after(push) - output_after(torch.zeros_like(push))
+    except RuntimeError:  # what follows cannot take float32, so it is more than a sum
+        return None
     gain = float((moved * push).sum() / push.square().sum())
-    tolerance = max(_RELATIVE_TOLERANCE, _ROUNDING_STEPS * torch.finfo(last.weight.dtype).eps)
-    if not (gain > _LEAST_GAIN and (moved - gain * push).norm() < tolerance * push.norm()):
+    distortion = float((moved - gain * push).norm() / push.norm())
+    if not (gain > _LEAST_GAIN and distortion < _RELATIVE_TOLERANCE):
         return None
 
     mlp = next(part for part in block.children() if last in part.modules())

@@ -2,7 +2,8 @@
 
 There is no list of supported families. The model is built without weights from its old config and
 from its new one. If a surviving block would come back from a checkpoint as anything other than
-what it is now, the removal is refused.
+what it is now, the removal is refused. So it is if, on a few tokens, the result differs from the
+dense model with those blocks' outputs replaced by their inputs.
 """
 
 from __future__ import annotations
@@ -24,10 +25,16 @@ from structlens_fast.models.anatomy import (
     text_config,
     text_stack,
 )
-from structlens_fast.models.edits import Edits
+from structlens_fast.models.edits import Edits, evaluating
+from structlens_fast.models.forward import run_model
 from structlens_fast.models.layer_config import keep_layers
-from structlens_fast.models.loading import quietly
+from structlens_fast.models.layout import find_layout
+from structlens_fast.models.predictor import Predictor
+from structlens_fast.models.probing import clearly_differ, holds, probe_rows, required
+from structlens_fast.models.quiet import quietly
+from structlens_fast.models.spans import overwritten
 from structlens_fast.models.types import Model
+from structlens_fast.models.wrappers import unwrap
 
 #: By dotted name: each part's type, plain attributes and weight shapes.
 Traits: TypeAlias = dict[str, object]
@@ -46,8 +53,8 @@ def remove_blocks(model: Model, blocks: Iterable[int]) -> None:
     Raises
     ------
     ValueError
-        Before the model is touched, for an index out of range, for removing every block, and for
-        a result that the model's config cannot describe.
+        With the model left as it was: for an index out of range, for removing every block, and
+        for a result that the model's config cannot describe or that fails a trial.
     """
     with Edits() as edits:
         Removal(model, blocks).apply(edits)
@@ -100,6 +107,7 @@ class Removal:
     """A checked plan. Making one changes nothing."""
 
     def __init__(self, model: Model, blocks: Iterable[int]) -> None:
+        model = unwrap(model)
         refuse_encoder_decoder(model, "removing blocks")
         self._model = model
         self._blocks = blocks_of(model)
@@ -115,7 +123,7 @@ class Removal:
         self._config_copies: dict[int, object] = {}
         config = copy.deepcopy(model.config, self._config_copies)
         try:
-            keep_layers(config.get_text_config(), self.kept)
+            keep_layers(config.get_text_config(), len(self._blocks), self.kept)
             before = _skeleton(model, model.config)
             after = _skeleton(model, config)
         except Exception as error:  # each config validates itself in its own way
@@ -160,10 +168,39 @@ class Removal:
             elif not name.removesuffix(".weight").endswith(tuple(_SLICED)):
                 raise self._refusal(f"the shape of {name} depends on the depth")
 
-    @torch.no_grad()
+    def check(self) -> None:
+        """Raises what `apply` would, and leaves the model as it is."""
+        with Edits() as edits:
+            self.apply(edits)
+
     def apply(self, edits: Edits) -> None:
         if not self.removed:
             return
+        model = self._model
+        if model.device.type == "meta" and not hasattr(model, "hf_device_map"):  # it has no weights
+            self._edit(edits)
+            return
+        rows = probe_rows(model)
+        with evaluating(model):
+            find_layout(model)
+            with (
+                required(model, "when a block is left out"),
+                overwritten(self._blocks, self.removed),
+            ):
+                wanted = run_model(model, rows)
+            generated = self._generates_from_its_cache()
+        self._edit(edits)
+        with evaluating(model):
+            if not holds(lambda: not clearly_differ(model, run_model(model, rows), wanted)):
+                raise self._refusal("other blocks, or the model itself, depend on them")
+            if generated and not self._generates_from_its_cache():
+                raise self._refusal("the result could not generate with its cache")
+
+    def _generates_from_its_cache(self) -> bool:
+        return self._model.can_generate() and Predictor(self._model).runs_on_its_cache()
+
+    @torch.no_grad()
+    def _edit(self, edits: Edits) -> None:
         for assignment in self._assignments:
             assignment.apply(edits)
         for module in self._model.modules():

@@ -1,58 +1,26 @@
-"""Likelihoods, greedy decoding and sampling, with the model's cache."""
+"""Likelihoods, greedy decoding and sampling."""
 
 from __future__ import annotations
 
 import copy
-import inspect
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from transformers import Cache
 
 from structlens_fast._arrays import slices
 from structlens_fast.feedback import Progress
-from structlens_fast.models.capture import padded
-from structlens_fast.models.types import Ids, Kwargs, Model, Windows
+from structlens_fast.models.predictor import Predictor, Step
+from structlens_fast.models.types import Ids, Windows
 
-_CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 _SAMPLING_BATCH = 32
 _LOSS_ROWS = 256  # tokens whose logits are widened to float32 at once
 
 
-@dataclass(frozen=True)
-class Step:
-    """The logits [..., tokens, vocabulary] of the last tokens read, and the cache to go on from."""
-
-    logits: torch.Tensor
-    cache: Cache | None
-
-
-class Generated(NamedTuple):
-    tokens: Ids
-    probabilities: list[float]
-
-
-def _step_batch(model: Model, rows: Windows, last: int, cache: Cache | None, keep: bool) -> Step:
-    accepted = inspect.signature(model.forward).parameters
-    options: Kwargs = {"use_cache": keep or cache is not None}
-    if cache is not None:
-        name = next((name for name in _CACHE_NAMES if name in accepted), "past_key_values")
-        options[name] = cache
-    if "logits_to_keep" in accepted:
-        options["logits_to_keep"] = last
-    output = model(input_ids=padded(model, rows)["input_ids"], **options)
-    new_cache = next((value for key, value in output.items() if key in _CACHE_NAMES), None)
-    return Step(output.logits[:, -last:], new_cache)
-
-
-def step(
-    model: Model, ids: Ids, last: int, cache: Cache | None = None, *, keep: bool = False
-) -> Step:
-    """Reads `ids` after `cache`, which it extends. `keep` starts a cache if there is none."""
-    batch = _step_batch(model, [ids], last, cache, keep)
-    return Step(batch.logits[0], batch.cache)
+class Choice(NamedTuple):
+    token: int
+    probability: float
 
 
 def summed_loss(logits: torch.Tensor, targets: Ids) -> float:
@@ -65,49 +33,44 @@ def summed_loss(logits: torch.Tensor, targets: Ids) -> float:
     return float(torch.cat(losses).cpu().double().sum())
 
 
-def total_loss(model: Model, ids: Ids, scored: int | None = None) -> float:
+def total_loss(predictor: Predictor, ids: Ids, scored: int | None = None) -> float:
     """Summed over the last `scored` tokens; by default all but the first."""
     if scored is None:
         scored = len(ids) - 1
-    logits = step(model, ids, scored + 1).logits
+    logits = predictor.read([ids], scored + 1).logits[0]
     return summed_loss(logits[:-1], ids[-scored:])
 
 
 class PrefixReader:
-    """Reads prompts that share a start, running that start once."""
+    """Reads prompts that share a start, running that start once if the model's cache allows."""
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
-        self._prefix: Ids = []
-        self._cache: Cache | None = None
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor = predictor
+        self._prefix: Step | None = None
 
-    def logits(self, ids: Ids, shared: int) -> torch.Tensor:
-        """The logits at each token after the first `shared`."""
+    def read(self, ids: Ids, shared: int) -> Step:
+        """The logits at each token after the first `shared`, which other prompts may have too."""
         wanted = len(ids) - shared
-        # Recurrent blocks are silently wrong on several tokens after a cache.
-        if shared < 1 or getattr(self._model, "_is_stateful", False):
-            return step(self._model, ids, wanted).logits
-        if ids[:shared] != self._prefix:
-            self._cache = step(self._model, ids[:shared], 1, keep=True).cache
-            self._prefix = ids[:shared]
-        return step(self._model, ids[shared:], wanted, copy.deepcopy(self._cache)).logits
+        if shared < 1 or not self._predictor.cache_serves(shared, wanted):
+            return self._predictor.read([ids], wanted)
+        if self._prefix is None or self._prefix.rows != [ids[:shared]]:
+            self._prefix = self._predictor.read([ids[:shared]], 1, keep=True)
+        return self._predictor.extend(copy.deepcopy(self._prefix), [ids[shared:]])
 
 
-def greedy(model: Model, start: Step, limit: int) -> Generated:
-    """Up to `limit` tokens, the end-of-text token included, and their probabilities."""
-    ends = model.generation_config.eos_token_id
+def greedy(predictor: Predictor, start: Step, limit: int) -> Iterator[Choice]:
+    """Up to `limit` tokens after one row, the end-of-text token included."""
+    ends = predictor.model.generation_config.eos_token_id
     if not isinstance(ends, list):
         ends = [ends]
-    generated = Generated([], [])
     current = start
-    while True:
-        best = current.logits[-1].float().softmax(-1).max(-1)
+    for count in range(1, limit + 1):
+        best = current.logits[0, -1].float().softmax(-1).max(-1)
         token = int(best.indices)
-        generated.tokens.append(token)
-        generated.probabilities.append(float(best.values))
-        if len(generated.tokens) == limit or token in ends:
-            return generated
-        current = step(model, [token], 1, current.cache)
+        yield Choice(token, float(best.values))
+        if count == limit or token in ends:
+            return
+        current = predictor.extend(current, [[token]])
 
 
 def _draw_tokens(logits: torch.Tensor, uniform: torch.Tensor) -> Ids:
@@ -118,21 +81,17 @@ def _draw_tokens(logits: torch.Tensor, uniform: torch.Tensor) -> Ids:
 
 
 def sampled_continuations(
-    model: Model, starts: Windows, length: int, seed: int, progress: Progress
+    predictor: Predictor, starts: Windows, length: int, seed: int, progress: Progress
 ) -> list[Ids]:
     """Each of the equally long `starts`, followed by `length` tokens drawn at temperature 1."""
-    rows = [list(start) for start in starts]
-    uniform = torch.from_numpy(np.random.default_rng(seed).random((len(rows), length), np.float32))
-    batches = slices(len(rows), _SAMPLING_BATCH)
+    uniform = np.random.default_rng(seed).random((len(starts), length), np.float32)
+    batches = slices(len(starts), _SAMPLING_BATCH)
+    rows: list[Ids] = []
     for done, batch in enumerate(batches):
-        unread = rows[batch]
-        cache = None
+        current = predictor.read(starts[batch], 1, keep=True)
         for at in range(length):
-            current = _step_batch(model, unread, 1, cache, keep=True)
-            cache = current.cache
-            tokens = _draw_tokens(current.logits[:, -1], uniform[batch, at])
-            unread = [[token] for token in tokens]
-            for row, token in zip(rows[batch], tokens, strict=True):
-                row.append(token)
+            tokens = _draw_tokens(current.logits[:, -1], torch.from_numpy(uniform[batch, at]))
+            current = predictor.extend(current, [[token] for token in tokens])
             progress("the model's own text", done * length + at + 1, len(batches) * length)
+        rows += current.rows
     return rows

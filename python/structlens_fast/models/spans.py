@@ -11,19 +11,13 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 
 import torch
-from torch.utils.hooks import RemovableHandle
 
-from structlens_fast.models.anatomy import (
-    blocks_of,
-    has_streams,
-    input_state,
-    shared_key_producers,
-    state_of,
-    with_state,
-)
-from structlens_fast.models.capture import run_stack
-from structlens_fast.models.edits import Edits
-from structlens_fast.models.types import Args, BlockOutput, Ids, Kwargs, Model
+from structlens_fast.models.anatomy import input_state, shared_key_producers, state_of, with_state
+from structlens_fast.models.capture import LayerReader
+from structlens_fast.models.edits import Edits, evaluating
+from structlens_fast.models.forward import run_model
+from structlens_fast.models.probing import Unsupported, agree, holds, probe_rows, required
+from structlens_fast.models.types import Args, BlockOutput, Ids, Kwargs
 
 
 class _Reached(Exception):
@@ -31,10 +25,6 @@ class _Reached(Exception):
 
     def __init__(self, state: torch.Tensor) -> None:
         self.state = state
-
-
-def _stop_before(module: torch.nn.Module, args: Args, kwargs: Kwargs) -> None:
-    raise _Reached(input_state(args, kwargs))
 
 
 def _stop_after(module: torch.nn.Module, args: Args, output: BlockOutput) -> None:
@@ -47,14 +37,14 @@ def _pass_input_on(
     return with_state(output, input_state(args, kwargs))
 
 
-def output_forms(model: Model) -> list[BlockOutput]:
-    """What each block returns for one token, as a pattern for standing in for it."""
-    forms: list[BlockOutput] = []
-    with ExitStack() as hooks, torch.no_grad():
-        for block in blocks_of(model):
-            hooks.enter_context(block.register_forward_hook(lambda _, __, out: forms.append(out)))
-        run_stack(model, [[0]])
-    return forms
+@contextmanager
+def overwritten(blocks: torch.nn.ModuleList, indices: Iterable[int]) -> Iterator[None]:
+    """These blocks run, and so fill their caches, but pass their input on unchanged."""
+    with ExitStack() as hooks:
+        for index in indices:
+            hook = blocks[index].register_forward_hook(_pass_input_on, with_kwargs=True)
+            hooks.enter_context(hook)
+        yield
 
 
 class Spans:
@@ -62,75 +52,86 @@ class Spans:
 
     Attributes
     ----------
-    must_run : set of int
-        Blocks that hand keys to later ones, and so run even when their output is not wanted.
+    can_resume : bool
+        Whether a pass can start from a kept state. It cannot where blocks hand on more than that,
+        such as keys. Every block then runs, and a given state is ignored.
     """
 
-    def __init__(self, model: Model) -> None:
-        self.model = model
-        self.blocks = blocks_of(model)
-        self.depth = len(self.blocks)
-        self.must_run = shared_key_producers(model)
-        self._forms = output_forms(model)
-        self.has_streams = has_streams(state_of(self._forms[0]))
+    def __init__(self, reader: LayerReader) -> None:
+        self.reader = reader
+        self.model = reader.model
+        self.blocks = reader.layout.blocks
+        self.depth = reader.depth
+        if reader.layout.shares_blocks:
+            raise Unsupported(self.model, "its blocks are one module, so none can be left out")
+        self.can_resume = not shared_key_producers(self.model)
+        with evaluating(self.model):
+            self.can_resume = self.can_resume and holds(self._resuming_is_exact)
+            with required(self.model, "when a block is left out"), self.resumed(skip=[0]):
+                run_model(self.model, probe_rows(self.model))
 
-    @contextmanager
-    def overwritten(self, blocks: Iterable[int]) -> Iterator[None]:
-        """These blocks run, and so fill their caches, but pass their input on unchanged."""
-        with ExitStack() as hooks:
-            for index in blocks:
-                hook = self.blocks[index].register_forward_hook(_pass_input_on, with_kwargs=True)
-                hooks.enter_context(hook)
-            yield
+    def _resuming_is_exact(self) -> bool:
+        ids = probe_rows(self.model)[0]
+        for block, state in enumerate(self.all_layers(ids)[:-1]):
+            with overwritten(self.blocks, [block]):
+                wanted = run_model(self.model, [ids])
+            with self.resumed(block, state, [block]):
+                if not agree(self.model, run_model(self.model, [ids]), wanted):
+                    return False
+        return True
 
     @contextmanager
     def resumed(
         self, start: int = 0, state: torch.Tensor | None = None, skip: Collection[int] = ()
     ) -> Iterator[None]:
-        """Block `start` gets `state`. Those before it, and those in `skip`, are not computed."""
-        if self.must_run:
-            start = 0
+        """Block `start` gets `state`, and the blocks in `skip` are left out."""
+        if not self.can_resume:
+            with overwritten(self.blocks, skip):
+                yield
+            return
 
         def bypass(index: int, *args: object, **kwargs: object) -> BlockOutput:
             passed = input_state(args, kwargs)
-            if state is not None and index == start - 1:
+            if state is not None and index < start:
                 passed = state.to(passed.device)
-            return with_state(self._forms[index], passed)
+            return with_state(self.reader.layout.form_of(index), passed)
 
-        with Edits() as edits, self.overwritten(self.must_run.intersection(skip)):
-            for index in {*range(start), *skip} - self.must_run:
+        with Edits() as edits:
+            for index in {*range(start), *skip}:
                 edits.set(self.blocks[index], "forward", partial(bypass, index))
             yield
 
     def embed(self, ids: Ids) -> torch.Tensor:
         """Layer 0, as [1, tokens, width]."""
-        stop = self.blocks[0].register_forward_pre_hook(_stop_before, with_kwargs=True)
-        return self._run_until(stop, ids, 0, None)
+        return self._run_to_layer(0, ids, 0, None)
 
     def advance(self, ids: Ids, state: torch.Tensor, start: int, stop: int) -> torch.Tensor:
         """Layer `stop`, from the `state` of layer `start`."""
-        if stop == start:
-            return state
-        return self.advance_to(self.blocks[stop - 1], ids, state, start)
+        return state if stop == start else self._run_to_layer(stop, ids, start, state)
 
     def advance_to(
         self, module: torch.nn.Module, ids: Ids, state: torch.Tensor, start: int
     ) -> torch.Tensor:
         """The output of `module`, from the `state` of layer `start`."""
-        return self._run_until(module.register_forward_hook(_stop_after), ids, start, state)
+        with module.register_forward_hook(_stop_after):
+            return self._run_to_layer(self.depth, ids, start, state)
 
     def all_layers(self, ids: Ids) -> list[torch.Tensor]:
-        layers = [self.embed(ids)]
-        for block in range(self.depth):
-            layers.append(self.advance(ids, layers[-1], block, block + 1))
+        layers: list[torch.Tensor] = []
+        with self.reader.watching(lambda _, states: layers.append(states.clone())):
+            self.reader.run([ids])
         return layers
 
-    def _run_until(
-        self, stop: RemovableHandle, ids: Ids, start: int, state: torch.Tensor | None
+    def _run_to_layer(
+        self, stop: int, ids: Ids, start: int, state: torch.Tensor | None
     ) -> torch.Tensor:
+        def on_layer(layer: int, states: torch.Tensor) -> None:
+            if layer == stop:
+                raise _Reached(states)
+
         try:
-            with stop, self.resumed(start, state):
-                run_stack(self.model, [ids])
+            with self.resumed(start, state), self.reader.watching(on_layer):
+                self.reader.run([ids])
         except _Reached as reached:
             return reached.state
-        raise ValueError(f"{type(self.model).__name__} did not run all of its blocks")
+        raise AssertionError("watching reports every layer")

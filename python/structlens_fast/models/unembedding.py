@@ -11,47 +11,77 @@ from functools import partial
 
 import torch
 
-from structlens_fast.models.anatomy import blocks_of, has_streams, state_of, with_state
-from structlens_fast.models.edits import Edits
-from structlens_fast.models.spans import output_forms
-from structlens_fast.models.types import BlockOutput, Kwargs, Model
+from structlens_fast.models.anatomy import has_streams, with_state
+from structlens_fast.models.capture import LayerReader, side_by_side
+from structlens_fast.models.edits import Edits, evaluating, plain_mode
+from structlens_fast.models.forward import plain_options, run_model
+from structlens_fast.models.probing import (
+    Unsupported,
+    agree,
+    clearly_differ,
+    holds,
+    probe_rows,
+    required,
+)
+from structlens_fast.models.types import BlockOutput, Kwargs
 
 
 class Unembedding:
     """`width` is that of a state; Gemma 3n's four streams are laid side by side."""
 
-    def __init__(self, model: Model) -> None:
-        self.model = model
-        self.blocks = blocks_of(model)
-        self._forms = output_forms(model)
-        self._one_token = state_of(self._forms[-1])
-        self.depth = len(self.blocks)
-        self.width = self._one_token.numel()
-        self.device = self._one_token.device
+    def __init__(self, reader: LayerReader) -> None:
+        self.model = reader.model
+        if not self.model.can_generate():
+            raise Unsupported(self.model, "it has no head that predicts tokens")
+        self.blocks = reader.layout.blocks
+        self._layout = reader.layout
+        self._last_layer = reader.layout.calls[-1].output
+        self.depth = reader.depth
+        self.device = self._last_layer.device
+        states = side_by_side(self._last_layer)
+        self.width = states.shape[-1]
+
+        rows = probe_rows(self.model)
+        with evaluating(self.model):
+            with required(self.model, "to turn a state into logits without its blocks"):
+                wanted = run_model(self.model, rows)
+                found = self._logits(states)
+            if clearly_differ(self.model, found, wanted):
+                raise Unsupported(self.model, "its logits depend on more than a token's last state")
+            self._slices_head = holds(
+                lambda: agree(self.model, self._sliced(states, rows[0]), found[..., rows[0]])
+            )
 
     def __call__(self, states: torch.Tensor, rows: Sequence[int] | None = None) -> torch.Tensor:
         """float32 logits [..., vocabulary] of `states` [..., width], or only those of `rows`."""
-        head = self.model.get_output_embeddings()
-        if rows is None:
-            return self._logits(states)
-        if type(head) is not torch.nn.Linear or head.weight.is_meta:
+        with plain_mode(self.model):
+            if rows is None:
+                return self._logits(states)
+            if self._slices_head:
+                return self._sliced(states, list(rows))
             return self._logits(states)[..., list(rows)]
+
+    def _sliced(self, states: torch.Tensor, rows: list[int]) -> torch.Tensor:
+        head = self.model.get_output_embeddings()
+        if type(head) is not torch.nn.Linear or head.weight.is_meta:
+            return self._logits(states)[..., rows]
         with Edits() as edits:
-            edits.set(head, "forward", partial(_some_rows, head, list(rows)))
+            edits.set(head, "forward", partial(_some_rows, head, rows))
             return self._logits(states)
 
     def _logits(self, states: torch.Tensor) -> torch.Tensor:
-        batch = states.reshape(-1, 1, self.width).to(self._one_token)
+        batch = states.reshape(-1, 1, self.width).to(self._last_layer)
         ids = torch.zeros(len(batch), 1, dtype=torch.long, device=self.device)
-        if has_streams(self._one_token):
-            batch = torch.stack(batch.chunk(len(self._one_token), dim=-1))
+        if has_streams(self._last_layer):
+            batch = torch.stack(batch.chunk(len(self._last_layer), dim=-1))
         inputs: Kwargs = {"input_ids": ids}
         if self.model.config.is_encoder_decoder:
             inputs = {"decoder_input_ids": ids, "encoder_outputs": (torch.zeros_like(batch),)}
         with Edits() as edits:
-            for block, form in zip(self.blocks, self._forms, strict=True):
-                edits.set(block, "forward", _returning(with_state(form, batch)))
-            logits = self.model(**inputs, use_cache=False).logits
+            for index, block in enumerate(self.blocks):
+                output = with_state(self._layout.form_of(index), batch)
+                edits.set(block, "forward", _returning(output))
+            logits = self.model(**inputs, **plain_options(self.model)).logits
         return logits.reshape(*states.shape[:-1], -1).float()
 
 

@@ -8,13 +8,13 @@ from functools import partial
 import numpy as np
 
 from structlens_fast._types import Floats, JsonObject
+from structlens_fast.feedback import printable
 from structlens_fast.layers.islands import Islands
 from structlens_fast.layers.metrics import METRIC_BY_NAME
 from structlens_fast.report import analysis_figures as figures
 from structlens_fast.report import analysis_tables as tables
 from structlens_fast.report.document import Report
 from structlens_fast.report.exports import conllu, viewer_json
-from structlens_fast.report.tables import printable
 from structlens_fast.results.structure import Structure
 
 _PATTERNS_ON_PAGE = 10

@@ -43,20 +43,15 @@ def _side_by_side(title: str, scores: list[Score], of_prunings: bool) -> Table:
         f"* p < {SIGNIFICANCE} against {baseline}: McNemar for accuracy, otherwise the paired "
         "bootstrap."
     )
+    worst = max(score.unreadable or 0 for score in scores)
+    if worst:
+        note += f" Up to {worst:.0%} of a model's answers could not be read, and score 0."
     return Table(title, columns, rows, note)
 
 
 def _score_row(score: Score) -> Row:
-    name = score.model["name"]
-    return [
-        name,
-        _removed(score),
-        score.data,
-        score.measure,
-        score.value,
-        score.items,
-        score.p_value,
-    ]
+    subject = [score.model["name"], _removed(score), score.data, score.measure]
+    return [*subject, score.value, score.items, score.p_value, score.unreadable]
 
 
 def evaluation_report(result: Evaluation) -> Report:
@@ -73,7 +68,7 @@ def evaluation_report(result: Evaluation) -> Report:
     summary = list(tables)
     tables["scores"] = Table(
         "Every score",
-        ["model", "removed", "data", "measure", "value", "items", "p"],
+        ["model", "removed", "data", "measure", "value", "items", "p", "unreadable"],
         [_score_row(score) for score in scores],
     )
     if not of_prunings:  # of which there are too many to list

@@ -6,8 +6,10 @@ import csv
 import io
 import json
 import math
+import unicodedata
 
-from structlens_fast.report.tables import Cell, Table, printable
+from structlens_fast.feedback import printable
+from structlens_fast.report.tables import Cell, Table
 from structlens_fast.results.analysis import Sample
 
 
@@ -17,15 +19,20 @@ def viewer_json(sample: Sample) -> str:
     return json.dumps({"tokens": sample.tokens, "layers": layers}, ensure_ascii=False)
 
 
+def _form(token: str) -> str:
+    """Universal Dependencies wants NFC, and no spaces."""
+    return unicodedata.normalize("NFC", printable(token).strip().replace(" ", "\u2423")) or "_"
+
+
 def conllu(sample: Sample) -> str:
     """One CoNLL-U sentence per layer. Ids count from 1, and the root's head is 0."""
-    forms = [printable(token).strip().replace(" ", "\u2423") or "_" for token in sample.tokens]
+    forms = [_form(token) for token in sample.tokens]
     lines = []
     for layer, heads in enumerate(sample.heads.tolist()):
         lines += [f"# sent_id = layer-{layer}", f"# text = {' '.join(forms)}"]
         for token, (form, head) in enumerate(zip(forms, heads, strict=True)):
             edge = "0\troot" if head == token else f"{head + 1}\tdep"
-            lines.append(f"{token + 1}\t{form}\t_\t_\t_\t_\t{edge}\t_\t_")
+            lines.append(f"{token + 1}\t{form}\t_\tX\t_\t_\t{edge}\t_\t_")
         lines.append("")
     return "\n".join(lines) + "\n"
 

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from structlens_fast._types import Floats
+from structlens_fast.feedback import printable
 from structlens_fast.layers.metrics import METRIC_BY_NAME
 
 BORDER_COLOUR = "#e4002b"
@@ -24,7 +25,7 @@ _TITLE_HEIGHT = 0.3
 def titled_figure(title: str, width: float, height: float) -> Figure:
     """The title is the user's text, so `$` is not mathematics."""
     figure = Figure(figsize=(max(width, LEAST_WIDTH), height), layout="constrained")
-    figure.suptitle(title, parse_math=False)
+    figure.suptitle(printable(title), parse_math=False)
     return figure
 
 
@@ -36,7 +37,7 @@ def panels(count: int, title: str) -> tuple[Figure, list[Axes]]:
 
 
 def label_axes(axes: Axes, title: str, x: str, y: str) -> None:
-    axes.set_title(title, parse_math=False)
+    axes.set_title(printable(title), parse_math=False)
     axes.set(xlabel=x, ylabel=y)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 

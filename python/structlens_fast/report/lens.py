@@ -5,8 +5,9 @@ from __future__ import annotations
 from matplotlib import font_manager
 from matplotlib.figure import Figure
 
+from structlens_fast.feedback import printable
 from structlens_fast.report.figures import BORDER_COLOUR, titled_figure
-from structlens_fast.report.tables import Row, Table, numbered_rows, printable
+from structlens_fast.report.tables import Row, Table, numbered_rows
 from structlens_fast.results.lens_view import LensView
 
 _CJK_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Microsoft YaHei", "SimHei")
@@ -20,6 +21,8 @@ _MARGIN_HEIGHT = 1.8
 
 
 def _label(token: str) -> str:
+    if not token:  # the rest of a character, as the report shows it
+        return "…"
     visible = token if token.strip() else token.replace(" ", "␣")
     return printable(visible)[:_LONGEST_LABEL]
 
@@ -64,7 +67,14 @@ def lens_table(view: LensView) -> Table:
     rows: list[Row] = []
     for layer, predictions in enumerate(view.predictions):
         mark = "border" if layer in view.borders else ""
-        rows.append([layer, repr(predictions[-1]), view.probabilities[layer, -1], mark])
+        rows.append(
+            [
+                layer,
+                repr(predictions[-1]) if predictions[-1] else _label(""),
+                view.probabilities[layer, -1],
+                mark,
+            ]
+        )
     note = "The model does not answer with a label."
     if view.answer_layer is not None:
         note = f"The model answers with a label from layer {view.answer_layer} on."

@@ -38,14 +38,6 @@ def spaced(numbers: Iterable[int]) -> str:
     return " ".join(str(number) for number in numbers)
 
 
-def printable(text: str) -> str:
-    """`text` with control characters spelled out, as `\\n`."""
-    return "".join(
-        character if character.isprintable() else character.encode("unicode_escape").decode()
-        for character in text
-    )
-
-
 def shown(value: Cell) -> str:
     """A cell as a person reads it. What is undefined shows as a dash."""
     if not isinstance(value, float):

@@ -31,6 +31,9 @@ class Score:
     p_value : float or None
         Against the row's baseline. None for a baseline, for a single item, and for perplexities
         over different tokens.
+    unreadable : float or None
+        For accuracy and ROUGE-L, the share of answers that were in no form that could be read.
+        They score 0.
     """
 
     model: JsonObject
@@ -39,6 +42,7 @@ class Score:
     value: float
     items: int
     p_value: float | None
+    unreadable: float | None = None
 
 
 def cell_record(scores: Record, row: int, column: int, model: JsonObject) -> Record:
@@ -50,6 +54,12 @@ def _value(measure: str, record: Record) -> float:
     if measure == "perplexity":
         return float(np.exp(record["loss"].sum() / record["tokens"].sum()))
     return float(record[measure].mean())
+
+
+def _unreadable_share(measure: str, record: Record) -> float | None:
+    if measure == "perplexity" or "unreadable" not in record:
+        return None
+    return len(unpack_json(record["unreadable"])) / len(record[measure])
 
 
 class Evaluation(Records):
@@ -76,6 +86,7 @@ class Evaluation(Records):
                     value=_value(measure, record),
                     items=len(record[array]),
                     p_value=self._p_value(measure, baseline, record),
+                    unreadable=_unreadable_share(measure, record),
                 )
                 scores.append(score)
         return scores

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from structlens_fast._work import JobSize, Work
 from structlens_fast.feedback import notice
-from structlens_fast.models.anatomy import blocks_of, text_config, weight_count
+from structlens_fast.models.anatomy import block_lists, stated_depth, text_config, weight_count
 from structlens_fast.models.types import Model
 
 # One core of the machine of docs/benchmarks.md, and a data-centre GPU far from its peak.
@@ -36,10 +36,12 @@ class Estimator:
     def __init__(
         self, model: Model, work: Callable[[JobSize], Work], adjacent: bool, threads: int
     ) -> None:
-        blocks = blocks_of(model)
-        self._layers = len(blocks) + 1
-        self._weights = weight_count(blocks)
-        self._width = text_config(model).hidden_size
+        depth = stated_depth(model)
+        self._layers = depth + 1
+        # ALBERT's one block runs `depth` times.
+        lists = block_lists(model)
+        self._weights = weight_count(lists[0]) * depth // len(lists[0]) if lists else 0
+        self._width = getattr(text_config(model), "hidden_size", 0)
         self._bytes_per_value = model.dtype.itemsize
         self._flops = _CORE_FLOPS * threads if model.device.type == "cpu" else _GPU_FLOPS
         self._work = work

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import atexit
 import datetime
 import os
+import pickle
 from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 if TYPE_CHECKING:
-    from torch.distributed import ProcessGroup
+    import torch
+    from torch.distributed import ProcessGroupGloo
 
 T = TypeVar("T")
 
@@ -35,36 +36,40 @@ def is_leader() -> bool:
 
 
 @cache
-def _group() -> ProcessGroup | None:
-    """Results are small and on the CPU, so Gloo carries them whatever the caller's backend is."""
+def _group() -> ProcessGroupGloo:
+    """A group of our own, which leaves torch.distributed's default group to the caller.
+
+    Results are small and on the CPU, so Gloo carries them whatever the caller's backend is.
+    """
     from torch import distributed
 
-    if distributed.is_initialized():
-        return distributed.new_group(backend="gloo", timeout=_LONGEST_WAIT)
+    store, rank, size = next(distributed.rendezvous("env://", timeout=_LONGEST_WAIT))
+    restart = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")  # the store outlives a restart
+    own_keys = distributed.PrefixStore(f"structlens-fast/{restart}", store)
+    return distributed.ProcessGroupGloo(own_keys, rank, size, _LONGEST_WAIT)
 
-    def close() -> None:
-        if distributed.is_initialized():
-            distributed.destroy_process_group()
 
-    distributed.init_process_group("gloo", timeout=_LONGEST_WAIT)
-    atexit.register(close)
-    return None
+def _gather_tensors(tensor: torch.Tensor) -> list[torch.Tensor]:
+    gathered = [tensor.new_empty(tensor.shape) for _ in range(world().size)]
+    _group().allgather([gathered], [tensor]).wait()  # type: ignore[attr-defined]
+    return gathered
 
 
 def gather(value: T) -> list[T]:
-    """Every rank's `value`, on every rank."""
-    values = [value] * world().size
-    if len(values) == 1:
-        return values
-    from torch import distributed
+    """Every rank's `value`, on every rank. The ranks are one program, and trust each other."""
+    if world().size == 1:
+        return [value]
+    import torch
 
+    data = torch.frombuffer(bytearray(pickle.dumps(value)), dtype=torch.uint8)
     try:
-        distributed.all_gather_object(values, value, group=_group())
+        sizes = [int(size) for size in _gather_tensors(torch.tensor([len(data)], device="cpu"))]
+        parts = _gather_tensors(torch.nn.functional.pad(data, (0, max(sizes) - len(data))))
     except RuntimeError as error:
         raise ConnectionError(
             "lost contact with another rank; repeat the run with the same results folder to resume"
         ) from error
-    return values
+    return [pickle.loads(part.numpy().tobytes()) for part in parts]  # which ignores the padding
 
 
 def _own_turn() -> str:

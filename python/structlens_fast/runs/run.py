@@ -7,11 +7,13 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from structlens_fast._checks import thread_count
 from structlens_fast._types import JsonObject, PathLike
 from structlens_fast.feedback import Progress, no_progress
 from structlens_fast.runs import ranks
 from structlens_fast.runs.batches import Batch
-from structlens_fast.storage.results_folder import Manifest, Record, Store
+from structlens_fast.storage.files import check_target
+from structlens_fast.storage.results_folder import RESULTS_FOLDER, Manifest, Record, Store
 
 _FINGERPRINT_LENGTH = 16
 
@@ -29,6 +31,12 @@ class Run:
     threads: int | None = None
     progress: Progress = no_progress
 
+    def __post_init__(self) -> None:
+        """Refuses what can be known to fail, before any model is loaded."""
+        thread_count(self.threads)
+        if self.out is not None and ranks.world().size == 1:
+            check_target(self.out, RESULTS_FOLDER, overwrite=True)
+
     def open_store(self, manifest: Manifest) -> Store | None:
         """Starts or resumes the folder `out`, if there is one. Every rank must call this."""
         if any(other != manifest for other in ranks.gather(manifest)):
@@ -45,8 +53,12 @@ class Run:
         settings: JsonObject,
         batches: Sequence[Batch],
         compute: Callable[[Batch], list[Record]],
+        needed: str | None = None,
     ) -> list[Record]:
-        """One record per sample, in order, on every rank. What `out` holds is not run again."""
+        """One record per sample, in order, on every rank.
+
+        What `out` holds is not run again, unless it lacks the array that is `needed`.
+        """
         count = _sample_count(batches)
         store = self.open_store(Manifest(kind, settings, count))
         rank, size = ranks.world()
@@ -55,7 +67,8 @@ class Run:
         own_records: dict[int, Record] = {}
         for batch in own_batches:
             self.progress(kind, len(own_records), own_count)
-            own_records.update(zip(batch, _read_or_compute(store, batch, compute), strict=True))
+            found = _read_or_compute(store, batch, compute, needed)
+            own_records.update(zip(batch, found, strict=True))
         self.progress(kind, own_count, own_count)
 
         records: dict[int, Record] = {}
@@ -73,12 +86,14 @@ def _sample_count(batches: Sequence[Batch]) -> int:
 
 
 def _read_or_compute(
-    store: Store | None, batch: Batch, compute: Callable[[Batch], list[Record]]
+    store: Store | None, batch: Batch, compute: Callable[[Batch], list[Record]], needed: str | None
 ) -> list[Record]:
     if store is None:
         return compute(batch)
     if all(store.has(index) for index in batch):
-        return [store.read(index) for index in batch]
+        stored = [store.read(index) for index in batch]
+        if needed is None or all(needed in record for record in stored):
+            return stored
     records = compute(batch)
     for index, record in zip(batch, records, strict=True):
         store.write(index, record)

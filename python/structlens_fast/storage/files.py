@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import filecmp
+import glob
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -15,6 +17,7 @@ from pathlib import Path
 from structlens_fast._types import JsonObject, PathLike
 
 PARTIAL_SUFFIX = ".partial"
+_TOKEN_LENGTH = 8
 
 
 @dataclass(frozen=True)
@@ -50,8 +53,39 @@ def matching_files(folder: Path, patterns: Iterable[str]) -> list[Path]:
     return [path for pattern in patterns for path in folder.glob(pattern) if path.is_file()]
 
 
+def _clear_leftovers(path: Path) -> None:
+    """Removes what a killed write of `path` left beside it."""
+    token = "[0-9a-f]" * _TOKEN_LENGTH
+    for leftover in path.parent.glob(f".{glob.escape(path.name)}.{token}{PARTIAL_SUFFIX}"):
+        if leftover.is_dir():
+            shutil.rmtree(leftover, ignore_errors=True)
+        else:
+            leftover.unlink(missing_ok=True)
+
+
 def _partial_beside(path: Path) -> Path:
-    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+    _clear_leftovers(path)
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:_TOKEN_LENGTH]}{PARTIAL_SUFFIX}")
+
+
+def _error_number(error: BaseException | None) -> int | None:
+    """torch raises its own error while handling the system's, and Rust libraries quote it."""
+    if error is None or isinstance(error, OSError):
+        return getattr(error, "errno", None)
+    quoted = re.search(r"\(os error (\d+)\)", str(error))
+    return int(quoted[1]) if quoted else _error_number(error.__context__)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    """Gives a failed write, such as on a full disk, one line that names `path`."""
+    try:
+        yield
+    except Exception as error:
+        number = _error_number(error)
+        if number is None:
+            raise
+        raise OSError(number, f"cannot write {path}: {os.strerror(number)}") from error
 
 
 @contextmanager
@@ -59,8 +93,9 @@ def staged_file(path: Path) -> Iterator[Path]:
     """Yields a temporary path that becomes `path` if the block succeeds."""
     staging = _partial_beside(path)
     try:
-        yield staging
-        staging.replace(path)
+        with _writing(path):
+            yield staging
+            staging.replace(path)
     finally:
         staging.unlink(missing_ok=True)
 
@@ -99,14 +134,16 @@ def staged_folder(folder: PathLike, format: FolderFormat) -> Iterator[Path]:
     """Yields an empty folder. If the block succeeds, its files replace our files in `folder`."""
     target = Path(folder).resolve()
     # A folder that exists may be a mount point or someone's working directory, so it stays.
+    _clear_leftovers(target)
     staging = _partial_beside(target / "new" if target.exists() else target)
-    staging.mkdir(parents=True)
     try:
-        yield staging
-        if target.exists():
-            _exchange_files(staging, target, format)
-        else:
-            staging.rename(target)
+        with _writing(Path(folder)):
+            staging.mkdir(parents=True)
+            yield staging
+            if target.exists():
+                _exchange_files(staging, target, format)
+            else:
+                staging.rename(target)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
 

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from structlens_fast._checks import as_count
-from structlens_fast._types import PathLike
-from structlens_fast.data.texts import as_texts
+from structlens_fast._types import PathLike, Text
+from structlens_fast.data.texts import Texts, read_prompts
 from structlens_fast.feedback import Progress, no_progress
 from structlens_fast.layers.metrics import as_metrics
-from structlens_fast.models.ablation import Ablation
+from structlens_fast.models.ablation import Ablator
 from structlens_fast.models.anatomy import refuse_encoder_decoder
+from structlens_fast.models.capture import LayerReader
 from structlens_fast.models.edits import evaluating
 from structlens_fast.models.loading import Loading, LoadingKeywords, open_model
 from structlens_fast.models.spans import Spans
-from structlens_fast.models.text.encoder import Encoder
+from structlens_fast.models.text.encoder import Encoder, Wording
 from structlens_fast.models.types import Ids, ModelSource, TokenizerSource
 from structlens_fast.results.confidence import Confidence
 from structlens_fast.runs.batches import Batch, one_by_one
@@ -30,17 +31,26 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-def _measure(spans: Spans, ids: Ids, method: Method, new_tokens: int) -> Record:
-    ablation = Ablation(spans, ids, new_tokens)
+def _measure(reader: LayerReader, ablator: Ablator, ids: Ids, method: Method) -> Record:
+    dense, layers = ablator.read(ids)
     comparison = BatchComparison(method, [len(ids)])
-    for layer, states in enumerate(ablation.layers):
-        comparison.add(layer, states)
-    skipped = [np.mean(ablation.probabilities_without(block)) for block in range(spans.depth)]
+    for layer, states in enumerate(layers):
+        comparison.add(layer, reader.active_stream(states))
+    skipped = [
+        np.mean(ablator.probabilities_without(block, dense, state))
+        for block, state in enumerate(layers[:-1])
+    ]
     return {
-        "dense": np.array(np.mean(ablation.dense_probabilities())),
+        "dense": np.array(np.mean(ablator.probabilities(dense))),
         "skipped": np.array(skipped),
         **comparison.samples[0].influence(),
     }
+
+
+def _before_the_reply(text: Text) -> Text:
+    if isinstance(text, str) or len(text) == 1 or text[-1]["role"] != "assistant":
+        return text
+    return text[:-1]
 
 
 def _leaving_room(encoder: Encoder, new_tokens: int) -> Encoder:
@@ -54,13 +64,14 @@ def _leaving_room(encoder: Encoder, new_tokens: int) -> Encoder:
 
 def confidence(
     model: ModelSource,
-    prompts: str | Iterable[str],
+    prompts: Texts,
     *,
     tokenizer: TokenizerSource | None = None,
     metrics: str | Iterable[str] | None = None,
     max_new_tokens: int = 1,
     max_tokens: int | None = None,
     chat: bool = False,
+    chat_options: Mapping[str, object] | None = None,
     out: PathLike | None = None,
     threads: int | None = None,
     progress: Progress = no_progress,
@@ -70,8 +81,9 @@ def confidence(
 
     Parameters
     ----------
-    prompts : str or iterable of str
-        One sample each. A prompt past `max_tokens` or the model's context loses its start.
+    prompts : text, path or list of them
+        As `analyze` takes them. A chat is continued in place of its last reply.
+        A prompt past `max_tokens` or the model's context loses its start.
     max_new_tokens : int
         Confidence is the mean probability of up to this many greedily generated tokens.
 
@@ -80,24 +92,26 @@ def confidence(
     The other arguments are those of `analyze`.
     """
     method = Method(as_metrics(metrics), adjacent=True, threads=threads)
-    texts = as_texts(prompts)
+    texts = [_before_the_reply(text) for text in read_prompts(prompts)]
+    wording = Wording(chat, chat_options, max_tokens)
+    run = Run(out, threads, progress)
     new_tokens = as_count(max_new_tokens, "max_new_tokens")
     loaded = open_model(model, tokenizer, Loading(**loading))
     refuse_encoder_decoder(loaded.model, "confidence")
-    encoder = _leaving_room(Encoder.of(loaded, chat=chat, max_tokens=max_tokens), new_tokens)
+    encoder = _leaving_room(Encoder.of(loaded, wording), new_tokens)
     ids = encoder.prompts([encoder.render(text) for text in texts])
     settings = {
         **loaded.identity(),
         "metrics": list(method.metrics),
         "max_new_tokens": new_tokens,
         "inputs": fingerprint(ids),
+        **wording.settings(),
     }
     with evaluating(loaded.model, threads):
-        spans = Spans(loaded.model)
+        ablator = Ablator(Spans(loaded.reader), loaded.predictor, new_tokens)
 
         def compute(batch: Batch) -> list[Record]:
-            return [_measure(spans, ids[index], method, new_tokens) for index in batch]
+            return [_measure(loaded.reader, ablator, ids[index], method) for index in batch]
 
-        run = Run(out, threads, progress)
         records = run.over_batches(Confidence.kind, settings, one_by_one(len(ids)), compute)
     return Confidence(records, settings)

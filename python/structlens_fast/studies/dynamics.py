@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -16,11 +17,11 @@ from structlens_fast.data.corpus import Corpus, Sources, answered, read_corpora
 from structlens_fast.data.items import Question
 from structlens_fast.data.prompts import ANSWER_CUE, BRACKET_CUE, single_letter_prompt
 from structlens_fast.feedback import Progress, no_progress, notice
-from structlens_fast.models.capture import run_stack, watching
+from structlens_fast.models.capture import LayerReader, side_by_side
 from structlens_fast.models.edits import evaluating
 from structlens_fast.models.lens import Lens
 from structlens_fast.models.loading import Loading, LoadingKeywords, open_model
-from structlens_fast.models.text.encoder import Encoder
+from structlens_fast.models.text.encoder import Encoder, Rendered, Wording
 from structlens_fast.models.types import Ids, ModelSource, TokenizerSource
 from structlens_fast.results.dynamics import Dynamics
 from structlens_fast.runs.batches import Batch, plan_batches
@@ -69,21 +70,23 @@ def _ask(sets: list[_Set], encoder: Encoder, decoder_only: bool) -> list[_Asked]
         for question in each.questions:
             posed = single_letter_prompt(question, each.shows_context)
             if not decoder_only:
-                prompts.append(f"{posed}\n{ANSWER_CUE}")
-            elif encoder.chat:
+                prompts.append(Rendered(f"{posed}\n{ANSWER_CUE}", is_chat=False))
+            elif encoder.wording.chat:
                 prompts.append(encoder.render(posed) + BRACKET_CUE)
             else:
-                prompts.append(f"{posed}\n{BRACKET_CUE}")
+                prompts.append(encoder.render(f"{posed}\n{BRACKET_CUE}"))
             numbered.append((number, question))
     ending = BRACKET_CUE if decoder_only else ""
+    encoded = encoder.prompts(prompts, complete=not decoder_only)
     return [
         _Asked(number, question, ids, encoder.labels(ending, question.labels))
-        for (number, question), ids in zip(numbered, encoder.prompts(prompts), strict=True)
+        for (number, question), ids in zip(numbered, encoded, strict=True)
     ]
 
 
 @dataclass(frozen=True)
 class _Tracer:
+    reader: LayerReader
     lens: Lens
     k: int
     seed: int
@@ -112,18 +115,18 @@ class _Tracer:
 
     def _read(self, batch: list[_Asked]) -> tuple[list[torch.Tensor], list[list[int]]]:
         """Each layer's states [batch, width] that predict the label, and each prompt's borders."""
-        model = self.lens.model
-        decoder_only = not model.config.is_encoder_decoder
+        decoder_only = not self.reader.model.config.is_encoder_decoder
         lengths = [len(asked.ids) if decoder_only else 1 for asked in batch]
         comparison = BatchComparison(Method((BORDER_METRIC,), threads=self.threads), lengths)
         layers = []
 
         def on_layer(layer: int, states: torch.Tensor) -> None:
+            states = side_by_side(states)
             layers.append(states[range(len(batch)), [length - 1 for length in lengths]])
             comparison.add(layer, states)
 
-        with watching(model, on_layer, all_streams=True):
-            run_stack(model, [asked.ids for asked in batch])
+        with self.reader.watching(on_layer):
+            self.reader.run([asked.ids for asked in batch])
         return layers, [island_borders(sample, self.k, self.seed) for sample in comparison.samples]
 
 
@@ -137,6 +140,7 @@ def dynamics(
     k: int = 3,
     max_tokens: int | None = None,
     chat: bool = False,
+    chat_options: Mapping[str, object] | None = None,
     batch_size: int = 8,
     seed: int = 42,
     out: PathLike | None = None,
@@ -162,11 +166,14 @@ def dynamics(
     The other arguments are those of `analyze`.
     """
     k = as_count(k, "k", minimum=2)
+    batch_size = as_count(batch_size, "batch_size")
+    wording = Wording(chat, chat_options, max_tokens)
+    run = Run(out, threads, progress)
     sets = _sets(read_corpora(data, seed), samples, seed)
     loaded = open_model(model, tokenizer, Loading(**loading))
-    tracer = _Tracer(Lens(loaded.model, lens), k, seed, threads)
+    tracer = _Tracer(loaded.reader, Lens(loaded.given, lens), k, seed, threads)
     decoder_only = not loaded.model.config.is_encoder_decoder
-    encoder = Encoder.of(loaded, chat=chat and decoder_only, max_tokens=max_tokens)
+    encoder = Encoder.of(loaded, wording.answering_at_once())
     asked = _ask(sets, encoder, decoder_only)
     biases = [bias[:_BIASES_IN_FINGERPRINT].tolist() for _, bias in tracer.lens.translators]
     settings = {
@@ -175,19 +182,18 @@ def dynamics(
         "lens_weights": fingerprint(biases),
         "sets": [each.name for each in sets],
         "k": k,
-        "batch_size": int(batch_size),
+        "batch_size": batch_size,
         "seed": int(seed),
         "inputs": fingerprint([(each.ids, each.question.answer) for each in asked]),
+        **wording.settings(),
     }
 
     def compute(batch: Batch) -> list[Record]:
         return tracer.trace([asked[index] for index in batch])
 
-    batches = plan_batches([len(each.ids) for each in asked], batch_size)
+    batches = plan_batches([len(each.ids) for each in asked], loaded.reader.batch_size(batch_size))
     with evaluating(loaded.model, threads):
-        records = Run(out, threads, progress).over_batches(
-            Dynamics.kind, settings, batches, compute
-        )
+        records = run.over_batches(Dynamics.kind, settings, batches, compute)
     result = Dynamics(records, settings)
     for summary in result.sets:
         if summary.remark:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from structlens_fast._types import PathLike
@@ -11,7 +11,7 @@ from structlens_fast.data.corpus import Sources, read_corpora
 from structlens_fast.feedback import Progress, no_progress
 from structlens_fast.models.anatomy import refuse_encoder_decoder
 from structlens_fast.models.edits import evaluating
-from structlens_fast.models.loading import Loading, LoadingKeywords, open_model
+from structlens_fast.models.loading import Loading, LoadingKeywords, base_of, open_model
 from structlens_fast.models.types import ModelSource, TokenizerSource
 from structlens_fast.results.evaluation import Evaluation
 from structlens_fast.runs.run import Run
@@ -36,6 +36,7 @@ def evaluate(
     max_tokens: int | None = None,
     max_new_tokens: int = 512,
     chat: bool = False,
+    chat_options: Mapping[str, object] | None = None,
     seed: int = 42,
     out: PathLike | None = None,
     threads: int | None = None,
@@ -44,7 +45,7 @@ def evaluate(
 ) -> Evaluation:
     """Score one model or several on the same items, and test each against the first.
 
-    Texts give perplexity, questions accuracy and perplexity, summaries ROUGE-L F1 and perplexity.
+    Texts and chats give perplexity. Questions give accuracy too, and summaries ROUGE-L F1.
 
     Parameters
     ----------
@@ -60,6 +61,8 @@ def evaluate(
         The window for texts, 512 by default. For prompts, a limit below the model's context.
     max_new_tokens : int
         The longest summary.
+    chat, chat_options
+        As in `analyze`. A thinking template is told not to think, unless the options say so.
     **loading
         `device`, `dtype` and `trust_remote_code`, as in `analyze`.
     """
@@ -69,15 +72,18 @@ def evaluate(
         raise ValueError("there are no models")
     sheet = Sheet(
         corpora=read_corpora(data, seed),
-        protocol=Protocol(shots, samples, max_tokens, max_new_tokens, chat, seed),
+        protocol=Protocol(shots, samples, max_tokens, max_new_tokens, chat, seed, chat_options),
         rows=len(models),
         about={"model": ", ".join(_name(model) for model in models)},
         run=Run(out, threads, progress),
     )
+    for model in models:  # a mistyped name should not wait for the models before it
+        if isinstance(model, str | os.PathLike):
+            base_of(os.fspath(model))
     for row, model in enumerate(models):
         loaded = open_model(model, tokenizer, Loading(**loading))
         refuse_encoder_decoder(loaded.model, "evaluate")
-        with evaluating(loaded.model, threads):
+        with evaluating(loaded.given, threads):
             sheet.add_row(loaded, {"name": loaded.name}, baseline=None if row == 0 else 0)
         del loaded  # before the next one takes its memory
     return sheet.result()

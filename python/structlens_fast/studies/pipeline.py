@@ -16,9 +16,8 @@ from structlens_fast.layers.comparison import (
     keeps_states,
 )
 from structlens_fast.layers.islands import find_islands
-from structlens_fast.models.anatomy import blocks_of
-from structlens_fast.models.capture import stream_layers
-from structlens_fast.models.types import Model, Windows
+from structlens_fast.models.capture import LayerReader
+from structlens_fast.models.types import Windows
 from structlens_fast.trees.token_trees import TreeRule
 
 BORDER_METRIC = "edge-edit"
@@ -67,17 +66,17 @@ class BatchComparison:
 
 
 def compare_layers(
-    model: Model, batch: Windows, method: Method, progress: Progress = no_progress
+    reader: LayerReader, batch: Windows, method: Method, progress: Progress = no_progress
 ) -> list[LayerComparison]:
     """Runs one batch, building each layer's trees as the layer is produced."""
     comparison = BatchComparison(method, [len(ids) for ids in batch])
-    layer_count = len(blocks_of(model)) + 1
+    layer_count = reader.depth + 1
 
     def on_layer(layer: int, states: torch.Tensor) -> None:
         comparison.add(layer, states)
         progress("layers", layer + 1, layer_count)
 
-    stream_layers(model, batch, on_layer, final_norm=method.final_norm)
+    reader.stream(batch, on_layer, final_norm=method.final_norm)
     return comparison.samples
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from structlens_fast import _core
-from structlens_fast._arrays import as_array, as_lengths, position
+from structlens_fast._arrays import as_array, as_lengths, has_masked_entries, position
 from structlens_fast._checks import as_count, thread_count
 from structlens_fast._types import Array, Floats, Heads, Integers
 
@@ -34,7 +34,8 @@ def max_arborescence(
     Parameters
     ----------
     scores : array, shape [..., head, dependent]
-        -inf means no edge. float32 and float64 are read in place, transposed views too.
+        -inf means no edge, as does a masked entry.
+        float32 and float64 are read in place, transposed views too.
     lengths : int array, optional
         Nodes in each graph, broadcast over the leading axes. The rest is padding, and not read.
     root : int, optional
@@ -113,6 +114,9 @@ def _item(flat: int, batch: tuple[int, ...]) -> str:
 
 def as_square(scores: ArrayLike, name: str, ndim: int | None = None) -> Array:
     """`scores` as an array whose last two axes are equal and within the limit."""
+    if has_masked_entries(scores):
+        masked: np.ma.MaskedArray = np.ma.asarray(scores)
+        scores = np.where(masked.mask, -np.inf, masked.data)
     array = as_array(scores, name)
     if array.ndim < 2 or array.shape[-1] != array.shape[-2]:
         raise ValueError(f"{name} must be square in its last two axes, not {list(array.shape)}")

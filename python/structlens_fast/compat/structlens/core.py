@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from structlens_fast._arrays import as_states, is_tensor
 from structlens_fast._types import Floats, Heads, JsonObject, States
 from structlens_fast.compat._missing import is_not_finite, solve_without
+from structlens_fast.compat.structlens._array_list import ArrayList
 from structlens_fast.compat.structlens._torch import load_torch
 from structlens_fast.compat.structlens.masking import create_masks
 from structlens_fast.compat.structlens.similarity import SimilarityFunction, check_rank, l2_distance
@@ -48,7 +49,7 @@ class SpanningTree:
         """Each node's number of children."""
         heads = as_tree(self.argmax_heads, "argmax_heads", forest=True)
         parents = heads[heads != np.arange(len(heads))]
-        return np.bincount(parents, minlength=len(self.argmax_heads)).tolist()
+        return ArrayList(np.bincount(parents, minlength=len(self.argmax_heads)).tolist())
 
     def n_node_chunks(self, n: int = 4) -> tuple[set[int], int]:
         """The tokens that lie in an n-node chunk, and the number of chunks."""
@@ -57,7 +58,8 @@ class SpanningTree:
 
 
 def _trees(totals: Floats, heads: Heads) -> list[SpanningTree]:
-    return list(map(SpanningTree, totals.tolist(), heads.tolist()))
+    pairs = zip(totals.tolist(), heads.tolist(), strict=True)
+    return [SpanningTree(total, ArrayList(row)) for total, row in pairs]
 
 
 def set_seed(seed: int) -> None:
@@ -116,9 +118,10 @@ class StructLens:
     ) -> torch.Tensor:
         """mask / (1 - similarity) as a tensor, with the root scores on its diagonal."""
         torch = load_torch()
-        similarity = torch.as_tensor(similarity_function(representations))
-        scores = 1 / (1 - similarity) * torch.as_tensor(mask, device=similarity.device)
-        scores.diagonal(dim1=1, dim2=2).copy_(torch.as_tensor(root_selection_scores))
+        with torch.no_grad():
+            similarity = torch.as_tensor(similarity_function(representations))
+            scores = 1 / (1 - similarity) * torch.as_tensor(mask, device=similarity.device)
+            scores.diagonal(dim1=1, dim2=2).copy_(torch.as_tensor(root_selection_scores))
         return scores
 
     def compute_mst(

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Sequence
-
 from structlens_fast.models.types import Ids, Tokenizer
 
 _REPLACEMENT_CHARACTER = "\ufffd"
-_MOST_TOKENS_PER_CHARACTER = 4
+_MOST_BYTES_PER_CHARACTER = 4
 
 
 def decode(tokenizer: Tokenizer, ids: Ids, *, skip_special: bool = False) -> str:
@@ -17,31 +14,45 @@ def decode(tokenizer: Tokenizer, ids: Ids, *, skip_special: bool = False) -> str
     )
 
 
-def token_texts(tokenizer: Tokenizer, ids: Ids) -> list[str]:
-    """Each token decoded alone."""
+def _each_alone(tokenizer: Tokenizer, ids: Ids) -> list[str]:
     known = {token: decode(tokenizer, [token]) for token in set(ids)}
     return [known[token] for token in ids]
 
 
-def readable_pieces(
-    tokenizer: Tokenizer, ids: Ids, text: str, offsets: Sequence[tuple[int, int]]
-) -> list[str]:
-    """A character that is split over tokens goes to the first; the others are empty."""
-    pieces = token_texts(tokenizer, ids)
-    shown = 0
-    for index, (start, end) in enumerate(offsets):
-        if _REPLACEMENT_CHARACTER in pieces[index]:
-            pieces[index] = text[max(start, shown) : end]
-        shown = max(shown, end)
+def token_texts(tokenizer: Tokenizer, ids: Ids) -> list[str]:
+    """Unrelated tokens. A part of a character is left out."""
+    return [text.replace(_REPLACEMENT_CHARACTER, "") for text in _each_alone(tokenizer, ids)]
+
+
+def readable_pieces(tokenizer: Tokenizer, ids: Ids) -> list[str]:
+    """A text's tokens. A character that is split goes to the first; the others are empty."""
+    pieces = _each_alone(tokenizer, ids)
+    start = 0
+    while start < len(ids):
+        stop = start
+        while stop < len(ids) and _REPLACEMENT_CHARACTER in pieces[stop]:
+            stop += 1
+        if stop > start:
+            pieces[start:stop] = _share_characters(tokenizer, ids[start:stop])
+        start = stop + 1
     return pieces
 
 
-def readable_tail(tokenizer: Tokenizer, ids: Ids, count: int) -> list[str]:
-    """The last `count` tokens as text. A split character goes to the token that completes it."""
-    start = max(len(ids) - count, 0)
-    lead_in = max(start - _MOST_TOKENS_PER_CHARACTER, 0)
-    texts = [
-        decode(tokenizer, ids[lead_in:end]).rstrip(_REPLACEMENT_CHARACTER)
-        for end in range(start, len(ids) + 1)
-    ]
-    return [longer[len(shorter) :] for shorter, longer in itertools.pairwise(texts)]
+def _share_characters(tokenizer: Tokenizer, ids: Ids) -> list[str]:
+    """The pieces of a run of tokens, each of which holds a part of a character."""
+    pieces = []
+    start = 0  # of the tokens since the last border between characters
+    shown = 0
+    for index in range(len(ids)):
+        so_far = decode(tokenizer, ids[start : index + 1])
+        whole = so_far.rstrip(_REPLACEMENT_CHARACTER)
+        begun = len(whole) if whole == so_far else len(whole) + 1
+        # The next few tokens complete the character that this one begins.
+        ahead = range(index + 1, index + _MOST_BYTES_PER_CHARACTER + 1)
+        completed = (decode(tokenizer, ids[start:stop])[shown:begun] for stop in ahead)
+        pieces.append(next((text for text in completed if _REPLACEMENT_CHARACTER not in text), ""))
+        shown = max(shown, begun)
+        if whole == so_far:
+            start = index + 1
+            shown = 0
+    return pieces

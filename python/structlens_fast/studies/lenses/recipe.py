@@ -53,7 +53,8 @@ class Recipe:
 
     def __post_init__(self) -> None:
         as_count(self.steps, "steps", minimum=0)
-        for name in ("tokens_per_step", "fit_tokens", "held_out_tokens", "max_tokens"):
+        as_count(self.max_tokens, "max_tokens", minimum=2)
+        for name in ("tokens_per_step", "fit_tokens", "held_out_tokens"):
             as_count(getattr(self, name), name)
         if not 0 < self.learning_rate < math.inf:
             raise ValueError(f"learning_rate must be positive, not {self.learning_rate}")

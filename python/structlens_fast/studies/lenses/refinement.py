@@ -22,6 +22,7 @@ from structlens_fast.studies.lenses.recipe import Recipe
 
 SECONDS_BETWEEN_CHECKPOINTS = 60
 _LOGIT_ROWS = 256  # tokens whose logits exist at once
+_FLOAT16_DIVISOR = 2**-8
 _SECOND_MOMENTUM = 0.999
 
 
@@ -57,8 +58,8 @@ class Checkpoint:
     def save(self) -> None:
         fields = {name: value for name, value in vars(self).items() if name != "folder"}
         self.folder.mkdir(parents=True, exist_ok=True)
-        with staged_file(self.folder / CHECKPOINT) as staging:
-            torch.save(fields, staging)
+        with staged_file(self.folder / CHECKPOINT) as staging, staging.open("wb") as file:
+            torch.save(fields, file)
 
     def delete(self) -> None:
         (self.folder / CHECKPOINT).unlink(missing_ok=True)
@@ -92,14 +93,20 @@ def mean_kl(lens: Lens, windows: Windows) -> list[float]:
 
 
 def _accumulate_gradients(lens: Lens, translators: list[Translator], windows: Windows) -> None:
+    # Divided by the tokens, most of a gradient would underflow on its way through a float16 head.
     tokens = sum(len(ids) for ids in windows)
+    divisor = _FLOAT16_DIVISOR if lens.unembed.model.dtype == torch.float16 else tokens
     for piece in _pieces(lens, windows):
         probabilities = piece.log_probabilities.exp_()
         for translator, states in zip(translators, piece.layers, strict=True):
             with torch.enable_grad():
                 logits = lens.unembed(translator(states))
             # The gradient of the KL divergence with respect to the logits.
-            logits.backward(logits.softmax(-1).sub_(probabilities).div_(tokens))
+            logits.backward(logits.softmax(-1).sub_(probabilities).div_(divisor))
+    for translator in translators:
+        for weight in translator.parameters():
+            assert weight.grad is not None
+            weight.grad *= divisor / tokens
 
 
 def refine(

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from structlens_fast._types import JsonObject, PathLike
-from structlens_fast.data.corpus import Source, read_texts
+from structlens_fast.data.texts import Texts, read_texts
 from structlens_fast.feedback import Progress, no_progress, notice
 from structlens_fast.models.anatomy import refuse_encoder_decoder
 from structlens_fast.models.edits import Edits, evaluating
 from structlens_fast.models.lens import Lens
 from structlens_fast.models.lens_files import Affine
 from structlens_fast.models.loading import Loading, open_model
-from structlens_fast.models.text.encoder import Encoder
+from structlens_fast.models.text.encoder import Encoder, Wording
 from structlens_fast.models.text.windows import all_windows
 from structlens_fast.models.types import Dtype, ModelSource, TokenizerSource
 from structlens_fast.runs.run import fingerprint
@@ -56,7 +55,7 @@ def _notice_harm(before: list[float], after: list[float]) -> None:
 
 def train_lens(
     model: ModelSource,
-    data: Source | Iterable[str],
+    data: Texts,
     out: PathLike,
     *,
     tokenizer: TokenizerSource | None = None,
@@ -73,7 +72,7 @@ def train_lens(
     Parameters
     ----------
     data : str, path or iterable of str
-        Texts, or a source that `read_corpus` takes.
+        Texts, chats, or a source that `read_corpus` takes.
     overwrite : bool
         Replace an earlier lens in `out`. Other files there stay.
     **recipe_options
@@ -95,7 +94,10 @@ def train_lens(
     texts = read_texts(data, recipe.seed)
     loaded = open_model(model, tokenizer, Loading(device, dtype, trust_remote_code))
     refuse_encoder_decoder(loaded.model, "training a lens")
-    split = recipe.split(all_windows(Encoder.of(loaded, max_tokens=recipe.max_tokens), texts))
+    loaded.predictor.check_causal()
+    split = recipe.split(
+        all_windows(Encoder.of(loaded, Wording(max_tokens=recipe.max_tokens)), texts)
+    )
     settings = {
         "format_version": FORMAT_VERSION,
         **loaded.identity(),
@@ -106,7 +108,7 @@ def train_lens(
     with evaluating(loaded.model, threads), Edits() as frozen:
         for weight in loaded.model.parameters():
             frozen.set(weight, "requires_grad", False)
-        lens = Lens(loaded.model)
+        lens = Lens(loaded.given)
         checkpoint = Checkpoint.load(folder, settings, lens.unembed.device)
         if checkpoint is None:
             checkpoint = _begin(lens, split, folder, settings, progress)

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from structlens_fast.data.texts import as_texts
+from structlens_fast.data.prompts import Verbatim
+from structlens_fast.data.texts import read_prompts
 from structlens_fast.models.edits import evaluating
 from structlens_fast.models.lens import Lens
 from structlens_fast.models.loading import Loaded
-from structlens_fast.models.text.encoder import Encoder
-from structlens_fast.models.text.readable import readable_tail, token_texts
+from structlens_fast.models.text.encoder import Encoder, Wording
+from structlens_fast.models.text.readable import readable_pieces, token_texts
 from structlens_fast.results.lens_view import LensView
 from structlens_fast.studies.pipeline import BORDER_METRIC, BatchComparison, Method, island_borders
 
@@ -25,7 +26,7 @@ class Viewing:
     labels: list[str]
     k: int
     seed: int
-    chat: bool
+    wording: Wording
     threads: int | None
 
 
@@ -40,9 +41,11 @@ def _answer_layer(predictions: list[list[str]], labels: list[str]) -> int | None
 
 
 def view_through_lens(loaded: Loaded, text: str, viewing: Viewing) -> LensView:
-    encoder = Encoder.of(loaded, chat=viewing.chat)
-    (ids,) = encoder.prompts([encoder.render(prompt) for prompt in as_texts(text)])
-    lens = Lens(loaded.model, viewing.lens)
+    encoder = Encoder.of(loaded, viewing.wording)
+    (prompt,) = read_prompts(Verbatim(text))
+    has_encoder = loaded.model.config.is_encoder_decoder
+    (ids,) = encoder.prompts([encoder.render(prompt)], complete=has_encoder)
+    lens = Lens(loaded.given, viewing.lens)
     predictions = []
     probabilities = []
     with evaluating(loaded.model, viewing.threads):
@@ -54,10 +57,7 @@ def view_through_lens(loaded: Loaded, text: str, viewing: Viewing) -> LensView:
             best = lens(states[0, -viewing.last :], layer).softmax(-1).max(-1)
             predictions.append(token_texts(loaded.tokenizer, best.indices.tolist()))
             probabilities.append(best.values.tolist())
-    if loaded.model.config.is_encoder_decoder:
-        tokens = ["(start)"]
-    else:
-        tokens = readable_tail(loaded.tokenizer, ids, viewing.last)
+    tokens = ["(start)"] if has_encoder else readable_pieces(loaded.tokenizer, ids)[-viewing.last :]
     return LensView(
         model=loaded.name,
         tuned=viewing.lens is not None,

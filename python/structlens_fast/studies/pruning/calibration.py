@@ -6,12 +6,15 @@ import math
 from dataclasses import dataclass
 
 from structlens_fast._checks import as_count
+from structlens_fast._types import Text
 from structlens_fast.feedback import Progress
 from structlens_fast.models.loading import Loaded
+from structlens_fast.models.predictor import Predictor
 from structlens_fast.models.scoring import sampled_continuations
-from structlens_fast.models.text.encoder import Encoder
+from structlens_fast.models.text.encoder import Encoder, Wording
 from structlens_fast.models.text.windows import sampled_windows
-from structlens_fast.models.types import Ids, Model, Windows
+from structlens_fast.models.types import Ids, Windows
+from structlens_fast.studies.pruning.plan import Plan
 
 # One in so many windows is held out; of a single window, one in so many tokens.
 _WINDOWS_PER_HELD_OUT = 10
@@ -27,6 +30,24 @@ def _first_share(windows: Windows, one_in: int, at_least: int) -> Windows:
 
 
 @dataclass(frozen=True)
+class CalibrationText:
+    """What the windows are drawn from. `samples` is by default each plan's own number."""
+
+    texts: list[Text]
+    samples: int | None
+    wording: Wording
+    seed: int
+
+    def __post_init__(self) -> None:
+        as_count(self.wording.max_tokens, "max_tokens", minimum=2)
+        if self.samples is not None:
+            as_count(self.samples, "samples")
+
+    def samples_for(self, plan: Plan) -> int:
+        return self.samples or plan.default_samples
+
+
+@dataclass(frozen=True)
 class Calibration:
     """Influence is measured on all the `windows`. No fit ever sees those that are `held_out`."""
 
@@ -36,11 +57,10 @@ class Calibration:
     seed: int
 
     @classmethod
-    def draw(
-        cls, loaded: Loaded, texts: list[str], samples: int, max_tokens: int, seed: int
-    ) -> Calibration:
-        encoder = Encoder.of(loaded, max_tokens=as_count(max_tokens, "max_tokens", minimum=2))
-        windows = sampled_windows(encoder, texts, as_count(samples, "samples"), seed)
+    def draw(cls, loaded: Loaded, source: CalibrationText, samples: int) -> Calibration:
+        seed = source.seed
+        encoder = Encoder.of(loaded, source.wording)
+        windows = sampled_windows(encoder, source.texts, samples, seed)
         if len(windows) == 1:
             (window,) = windows
             cut = len(window) // _TOKENS_PER_HELD_OUT
@@ -62,9 +82,9 @@ class Calibration:
     def held_out_per_block(self) -> Windows:
         return _first_share(self.held_out, one_in=3, at_least=2)
 
-    def own_text(self, model: Model, progress: Progress) -> list[Ids]:
+    def own_text(self, predictor: Predictor, progress: Progress) -> list[Ids]:
         """A repair fitted on the calibration text alone favours that kind of text."""
         tokens = sum(len(window) for window in self.fit)
         length = min(int(_OWN_TEXT_SHARE * tokens / len(self.fit)), _OWN_TEXT_LONGEST)
         starts = [window[:_OWN_TEXT_START] for window in self.fit]
-        return sampled_continuations(model, starts, length, self.seed, progress)
+        return sampled_continuations(predictor, starts, length, self.seed, progress)

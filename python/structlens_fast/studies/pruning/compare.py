@@ -11,7 +11,7 @@ from structlens_fast.models.edits import Edits, evaluating
 from structlens_fast.models.loading import Loaded
 from structlens_fast.results.evaluation import Evaluation
 from structlens_fast.runs.run import Run, fingerprint
-from structlens_fast.studies.pruning.calibration import Calibration
+from structlens_fast.studies.pruning.calibration import Calibration, CalibrationText
 from structlens_fast.studies.pruning.plan import AUTO, Plan
 from structlens_fast.studies.pruning.pruner import Pruner
 from structlens_fast.studies.scoring.sheet import Sheet
@@ -33,28 +33,21 @@ def plans_for(ratios: Sequence[float], metrics: Sequence[str], with_repair: bool
 
 @dataclass(frozen=True)
 class Contest:
-    """Some plans, the text that calibrates them, and the data that judges them.
-
-    `calibration_samples` is by default each plan's own number.
-    """
+    """Some plans, the text that calibrates them, and the data that judges them."""
 
     plans: list[Plan]
-    calibration: list[str]
-    calibration_samples: int | None
-    calibration_tokens: int
+    calibration: CalibrationText
     corpora: list[Corpus]
     protocol: Protocol
 
     def samples_for(self, plan: Plan) -> int:
-        return self.calibration_samples or plan.default_samples
+        return self.calibration.samples_for(plan)
 
 
 def compare(loaded: Loaded, contest: Contest, run: Run) -> Evaluation:
     """Prunes in memory by each plan, and tests it against the first plan of the same ratio."""
     calibrations = {
-        samples: Calibration.draw(
-            loaded, contest.calibration, samples, contest.calibration_tokens, contest.protocol.seed
-        )
+        samples: Calibration.draw(loaded, contest.calibration, samples)
         for samples in sorted({contest.samples_for(plan) for plan in contest.plans})
     }
     about = {
@@ -67,7 +60,7 @@ def compare(loaded: Loaded, contest: Contest, run: Run) -> Evaluation:
 
     with evaluating(loaded.model, run.threads):
         pruners = {
-            samples: Pruner(loaded.model, calibration, run, together=metrics)
+            samples: Pruner(loaded, calibration, run, together=metrics)
             for samples, calibration in calibrations.items()
         }
         for plan in contest.plans:  # an impossible ratio is refused before the long part

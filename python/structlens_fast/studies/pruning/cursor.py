@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import torch
 
+from structlens_fast.models.predictor import Predictor
 from structlens_fast.models.scoring import total_loss
 from structlens_fast.models.spans import Spans
 from structlens_fast.models.types import Windows
@@ -39,12 +40,12 @@ class Cursor:
         """Passes over the blocks up to `layer`, as if they were removed."""
         self.layer = layer
 
-    def mean_loss(self, without: Collection[int]) -> float:
+    def mean_loss(self, predictor: Predictor, without: Collection[int]) -> float:
         """Per token, running on from here without some blocks. Infinite in place of NaN."""
         total = 0.0
         for ids, state in zip(self.windows, self.states, strict=True):
             with self.spans.resumed(self.layer, state, without):
-                total += total_loss(self.spans.model, ids)
+                total += total_loss(predictor, ids)
         if not math.isfinite(total):
             return math.inf
         return total / sum(len(ids) - 1 for ids in self.windows)

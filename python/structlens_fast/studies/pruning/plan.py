@@ -26,6 +26,8 @@ class Plan:
         check_choice(self.metric, (AUTO, *METRICS), "metric")
         if (self.ratio is None) == (self.count is None):
             raise ValueError("give either a ratio or a count of blocks to remove")
+        if self.count is not None:
+            as_count(self.count, "count")
         if self.ratio is not None and not 0 < self.ratio < 1:
             raise ValueError(f"ratio must lie between 0 and 1, not {self.ratio}")
 

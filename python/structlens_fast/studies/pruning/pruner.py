@@ -11,11 +11,13 @@ import numpy as np
 from structlens_fast._types import Floats, JsonObject
 from structlens_fast.feedback import notice
 from structlens_fast.layers.metrics import METRIC_BY_NAME, METRICS
-from structlens_fast.models.anatomy import refuse_encoder_decoder
+from structlens_fast.models.anatomy import refuse_encoder_decoder, shared_key_producers
 from structlens_fast.models.edits import Edits
+from structlens_fast.models.loading import Loaded
 from structlens_fast.models.removal import Removal
 from structlens_fast.models.spans import Spans
-from structlens_fast.models.types import Model, Windows
+from structlens_fast.models.types import Windows
+from structlens_fast.models.wrappers import refuse_adapters
 from structlens_fast.runs.run import Run
 from structlens_fast.studies.pruning import selection
 from structlens_fast.studies.pruning.calibration import Calibration
@@ -45,14 +47,16 @@ class Pruner:
     """Every measurement is of the dense model, so undo one plan's edits before the next."""
 
     def __init__(
-        self, model: Model, calibration: Calibration, run: Run, together: tuple[str, ...] = ()
+        self, loaded: Loaded, calibration: Calibration, run: Run, together: tuple[str, ...] = ()
     ) -> None:
         """The metrics in `together` are measured in one pass, when the first is needed."""
-        refuse_encoder_decoder(model, "pruning")
-        self._model = model
+        refuse_encoder_decoder(loaded.model, "pruning")
+        refuse_adapters(loaded.given)
+        self._model = loaded.model
+        self._predictor = loaded.predictor
         self._calibration = calibration
         self._run = run
-        self._spans = Spans(model)
+        self._spans = Spans(loaded.reader)
         self._together = together
         self._influence: dict[str, Floats] = {}
         self._loss_rankings: dict[Repairer | None, Floats] = {}
@@ -69,6 +73,7 @@ class Pruner:
         else:
             removed, reasons = self._least_influential(count, plan.metric)
         removal = Removal(self._model, removed)
+        removal.check()  # before the long part
         record = {"removed": removed, "metric": plan.metric, "repaired_blocks": [], **reasons}
         if repairer:
             record |= self._repair(repairer, removed, plan, edits)
@@ -76,7 +81,8 @@ class Pruner:
         return record
 
     def _held_out_loss(self, without: list[int]) -> float:
-        return Cursor.at_start(self._spans, self._calibration.held_out).mean_loss(without)
+        held_out = Cursor.at_start(self._spans, self._calibration.held_out)
+        return held_out.mean_loss(self._predictor, without)
 
     @cached_property
     def _repairer(self) -> Repairer | None:
@@ -91,25 +97,27 @@ class Pruner:
 
     @cached_property
     def _own_text(self) -> Windows:
-        return self._calibration.own_text(self._model, self._run.progress)
+        return self._calibration.own_text(self._predictor, self._run.progress)
 
     @cached_property
     def _metric_rankings(self) -> dict[str, Floats]:
         windows = self._calibration.windows[:PAPER_SAMPLES]
-        return selection.mean_influence(self._model, windows, METRICS, self._run)
+        return selection.mean_influence(self._spans.reader, windows, METRICS, self._run)
 
     def _least_influential(self, count: int, name: str) -> tuple[list[int], JsonObject]:
         if name not in self._influence:
             metrics = tuple(dict.fromkeys([name, *self._together]))
             windows = self._calibration.windows
-            self._influence |= selection.mean_influence(self._model, windows, metrics, self._run)
+            self._influence |= selection.mean_influence(
+                self._spans.reader, windows, metrics, self._run
+            )
         scores = self._influence[name]
         if np.isnan(scores).any():
             metric = METRIC_BY_NAME[name]
             raise ValueError(
                 f"{metric.title} needs calibration texts of at least {metric.min_tokens} tokens"
             )
-        removed = selection.lowest(scores, count, self._spans.must_run)
+        removed = selection.lowest(scores, count, shared_key_producers(self._model))
         return removed, {"influence": _numbers({name: scores})}
 
     def _search(self, count: int, repairer: Repairer | None) -> tuple[list[int], JsonObject]:
@@ -117,11 +125,11 @@ class Pruner:
         rankings = dict(self._metric_rankings)
         if repairer not in self._loss_rankings:
             self._loss_rankings[repairer] = selection.loss_without_each(
-                self._spans, repairer, self._calibration, self._run.progress
+                self._spans, self._predictor, repairer, self._calibration, self._run.progress
             )
         rankings[selection.LOSS] = self._loss_rankings[repairer]
 
-        candidates = selection.candidates(self._spans, rankings, count)
+        candidates = selection.candidates(self._model, rankings, count)
         trials = []
         for blocks, names in candidates.items():
             with Edits() as edits:

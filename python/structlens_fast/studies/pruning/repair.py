@@ -62,6 +62,8 @@ class Repairer:
     def __init__(self, spans: Spans, probe: Ids) -> None:
         self._spans = spans
         self.projections: dict[int, BlockProjections] = {}
+        if not spans.can_resume:
+            return
         for block, state in enumerate(spans.all_layers(probe)[:-1]):
             found = find_projections(spans, probe, state, block)
             if found is not None:

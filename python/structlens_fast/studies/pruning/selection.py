@@ -8,7 +8,10 @@ import numpy as np
 
 from structlens_fast._types import Floats
 from structlens_fast.feedback import Progress
+from structlens_fast.models.anatomy import shared_key_producers
+from structlens_fast.models.capture import LayerReader
 from structlens_fast.models.edits import Edits
+from structlens_fast.models.predictor import Predictor
 from structlens_fast.models.removal import Removal
 from structlens_fast.models.spans import Spans
 from structlens_fast.models.types import Model, Windows
@@ -24,24 +27,28 @@ LOSS = "loss"
 
 
 def mean_influence(
-    model: Model, windows: Windows, metrics: tuple[str, ...], run: Run
+    reader: LayerReader, windows: Windows, metrics: tuple[str, ...], run: Run
 ) -> dict[str, Floats]:
     """Layers stream past; only neighbours are ever held."""
     method = Method(metrics, adjacent=True, threads=run.threads)
     samples = []
     for ids in windows:
-        (comparison,) = compare_layers(model, [ids], method)
+        (comparison,) = compare_layers(reader, [ids], method)
         samples.append(comparison.influence())
         run.progress("influence", len(samples), len(windows))
     return {metric: mean_of_defined([sample[metric] for sample in samples]) for metric in metrics}
 
 
 def loss_without_each(
-    spans: Spans, repairer: Repairer | None, calibration: Calibration, progress: Progress
+    spans: Spans,
+    predictor: Predictor,
+    repairer: Repairer | None,
+    calibration: Calibration,
+    progress: Progress,
 ) -> Floats:
     """The held-out loss with each block alone removed, and the gap repaired."""
     held_out = Cursor.at_start(spans, calibration.held_out_per_block)
-    losses = [held_out.mean_loss(without=[0])]
+    losses = [held_out.mean_loss(predictor, without=[0])]
     before_gap = Cursor.at_start(spans, calibration.fit_per_block if repairer else [])
     at_gap = before_gap.copy()
     at_gap.advance_to(1)
@@ -52,7 +59,7 @@ def loss_without_each(
         with Edits() as edits:
             if repairer and block - 1 in repairer.projections:
                 repairer.fit_gap(before_gap, after_gap, edits)
-            losses.append(held_out.mean_loss(without=[block]))
+            losses.append(held_out.mean_loss(predictor, without=[block]))
         before_gap = at_gap
         at_gap = after_gap
         progress("each block alone", block + 1, spans.depth)
@@ -81,17 +88,18 @@ def lowest_spread(scores: Floats, count: int, barred: Collection[int]) -> list[i
 
 
 def candidates(
-    spans: Spans, rankings: dict[str, Floats], count: int
+    model: Model, rankings: dict[str, Floats], count: int
 ) -> dict[tuple[int, ...], list[str]]:
     """Each ranking's choice, and the loss's spread out too, with the names of their proposers."""
+    barred = shared_key_producers(model)
     proposed: dict[tuple[int, ...], list[str]] = {}
     for name, scores in rankings.items():
         if np.isnan(scores).any():
             continue
-        blocks = lowest(scores, count, spans.must_run)
+        blocks = lowest(scores, count, barred)
         proposed.setdefault(tuple(blocks), []).append(name)
         if name == LOSS:
-            spread = lowest_spread(scores, count, spans.must_run)
+            spread = lowest_spread(scores, count, barred)
             if spread != blocks:
                 proposed.setdefault(tuple(spread), []).append(f"{name}, spread")
 
@@ -99,7 +107,7 @@ def candidates(
     refusal = ValueError(f"this model cannot lose {count} blocks")
     for candidate, names in proposed.items():
         try:
-            Removal(spans.model, candidate)
+            Removal(model, candidate).check()
         except ValueError as error:
             refusal = error
             continue

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 from structlens_fast.data.corpus import Corpus, answered
 from structlens_fast.data.prompts import FewShot, few_shot_prompts
 from structlens_fast.models.loading import Loaded
-from structlens_fast.models.scoring import PrefixReader, summed_loss
+from structlens_fast.models.scoring import PrefixReader, greedy, summed_loss
 from structlens_fast.models.text.encoder import Encoder, common_start
 from structlens_fast.models.text.readable import decode
 from structlens_fast.models.types import Ids
-from structlens_fast.studies.scoring.task import Protocol, Task
+from structlens_fast.studies.scoring.task import ItemScore, Protocol, Task
+
+# A label may come after spaces, brackets or markup, and after the word that the prompt ends in.
+_LABEL = re.compile(r"[\W_]*(?:Answer[\W_]+)?([A-Z])(?![A-Za-z])")
+_MAY_LEAD_TO_A_LABEL = re.compile(r"[\W_]*(?:Answer[\W_]*)?")
+_MOST_ANSWER_TOKENS = 8
 
 
 class _Solved(NamedTuple):
@@ -22,41 +28,62 @@ class _Solved(NamedTuple):
     label_start: int
     label: str
 
-    def without_first(self, count: int) -> _Solved:
-        # Token 0 has nothing to be predicted from.
-        question_start = max(self.question_start - count, 1)
-        label_start = max(self.label_start - count, 1)
-        return _Solved(self.ids[count:], question_start, label_start, self.label)
+    def without(self, span: slice) -> _Solved:
+        def moved(position: int) -> int:
+            # Token 0 has nothing to be predicted from, and what stays before the cut is not scored.
+            return max(position - (span.stop - span.start), span.start, 1)
+
+        ids = self.ids[: span.start] + self.ids[span.stop :]
+        return _Solved(ids, moved(self.question_start), moved(self.label_start), self.label)
 
 
 def _solve(encoder: Encoder, prompt: FewShot) -> _Solved:
     label = prompt.question.answer_label
-    text = encoder.render(prompt.text)
-    shots = text[: max(text.rfind(prompt.rest), 0)]
-    ids = encoder.ids(text + label if encoder.chat else f"{text} {label}")
-    question_start = common_start(encoder.ids(shots), ids)
-    label_start = common_start(encoder.ids(text), ids)
+    rendered = encoder.render(prompt.text)
+    shots = rendered[: max(rendered.text.rfind(prompt.asked), 0)]
+    ids = encoder.opening(rendered + (label if rendered.is_chat else f" {label}"))
+    question_start = common_start(encoder.opening(shots), ids)
+    label_start = common_start(encoder.opening(rendered), ids)
     return _Solved(ids, question_start, label_start, label)
 
 
+def _written_answer(loaded: Loaded, reader: PrefixReader, item: _Solved, first: int) -> str:
+    """The model's greedy answer, which starts with the token `first`, as far as a label."""
+    text = decode(loaded.tokenizer, [first])
+    if not _MAY_LEAD_TO_A_LABEL.fullmatch(text):
+        return text
+    written = [first]
+    prompt = [*item.ids[: item.label_start], first]
+    start = reader.read(prompt, shared=item.question_start - 1)
+    for choice in greedy(loaded.predictor, start, _MOST_ANSWER_TOKENS):
+        written.append(choice.token)
+        text = decode(loaded.tokenizer, written)
+        if not _MAY_LEAD_TO_A_LABEL.fullmatch(text):
+            break
+    return text
+
+
 def question_task(loaded: Loaded, corpus: Corpus, protocol: Protocol) -> Task:
-    encoder = Encoder.of(loaded, chat=protocol.chat, max_tokens=protocol.max_tokens)
+    encoder = Encoder.of(loaded, protocol.wording.answering_at_once())
     prompts = few_shot_prompts(answered(corpus), protocol.shots, protocol.samples, protocol.seed)
     whole = [_solve(encoder, prompt) for prompt in prompts]
     encoder.notice_lost_starts([solved.ids for solved in whole])
-    items = [solved.without_first(encoder.excess(solved.ids)) for solved in whole]
-    reader = PrefixReader(loaded.model)
+    items = [solved.without(encoder.cut_span(solved.ids, protocol.chat)) for solved in whole]
+    reader = PrefixReader(loaded.predictor)
 
-    def score(index: int) -> dict[str, float]:
-        ids, question_start, label_start, label = items[index]
+    def score(index: int) -> ItemScore:
+        item = items[index]
+        targets = item.ids[item.question_start :]
         # Row r predicts token question_start + r.
-        logits = reader.logits(ids, shared=question_start - 1)[:-1]
-        picks = logits[label_start - question_start :].argmax(-1).tolist()
-        first_pick = decode(loaded.tokenizer, picks[:1]).strip()
-        return {
-            "loss": summed_loss(logits, ids[question_start:]),
-            "tokens": len(ids) - question_start,
-            "accuracy": picks == ids[label_start:] or first_pick == label,
-        }
+        logits = reader.read(item.ids, shared=item.question_start - 1).logits[0, :-1]
+        loss = summed_loss(logits, targets)
+        picks = logits[item.label_start - item.question_start :].argmax(-1).tolist()
+        if picks == item.ids[item.label_start :]:
+            return ItemScore(loss, len(targets), {"accuracy": True})
+        written = _written_answer(loaded, reader, item, picks[0])
+        label = _LABEL.match(written)
+        if label is None or label[1] not in prompts[index].question.labels:
+            return ItemScore(loss, len(targets), {"accuracy": False}, unreadable=written)
+        return ItemScore(loss, len(targets), {"accuracy": label[1] == item.label})
 
     return Task(items, score)

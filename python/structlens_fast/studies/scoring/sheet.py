@@ -9,35 +9,60 @@ import numpy as np
 
 from structlens_fast._types import JsonObject
 from structlens_fast.data.corpus import Corpus
+from structlens_fast.feedback import notice
 from structlens_fast.models.loading import Loaded
 from structlens_fast.results.evaluation import Evaluation, cell_record
 from structlens_fast.runs import ranks
 from structlens_fast.runs.batches import Batch, one_by_one
 from structlens_fast.runs.run import Run, fingerprint
-from structlens_fast.storage.results_folder import PARTS, Manifest, Record, Store, pack_json
+from structlens_fast.storage.results_folder import (
+    PARTS,
+    Manifest,
+    Record,
+    Store,
+    pack_json,
+    unpack_json,
+)
 from structlens_fast.studies.scoring.questions import question_task
 from structlens_fast.studies.scoring.summaries import summary_task
-from structlens_fast.studies.scoring.task import Protocol
-from structlens_fast.studies.scoring.texts import text_task
+from structlens_fast.studies.scoring.task import Protocol, Task
+from structlens_fast.studies.scoring.texts import chat_task, text_task
 
-_TASKS = {"texts": text_task, "questions": question_task, "summaries": summary_task}
+_TASKS = {
+    "texts": text_task,
+    "questions": question_task,
+    "summaries": summary_task,
+    "chats": chat_task,
+}
 
 
-def score_corpus(loaded: Loaded, corpus: Corpus, protocol: Protocol, run: Run) -> Record:
+def _score(loaded: Loaded, task: Task, protocol: Protocol, run: Run) -> Record:
     """Per item: the summed loss, the tokens scored, and the accuracy or ROUGE-L if there is one."""
-    task = _TASKS[corpus.kind](loaded, corpus, protocol)
     inputs = fingerprint(task.inputs)
-    settings = {**loaded.identity(), **dataclasses.asdict(protocol), "inputs": inputs}
+    settings = {**loaded.identity(), **protocol.settings(), "inputs": inputs}
 
     def compute(batch: Batch) -> list[Record]:
-        (index,) = batch
-        return [{name: np.array(value, float) for name, value in task.score(index).items()}]
+        return [task.score(index).to_record() for index in batch]
 
-    records = run.over_batches("scores", settings, one_by_one(len(task.inputs)), compute)
+    # An item stored without this array was scored before answers were checked, and is done again.
+    batches = one_by_one(len(task.inputs))
+    records = run.over_batches("scores", settings, batches, compute, needed="unreadable")
+    answers = [unpack_json(record.pop("unreadable")) for record in records]
     columns = {name: np.array([record[name] for record in records]) for name in records[0]}
     if not np.isfinite(columns["loss"]).all():
         raise ValueError(f"{loaded.name} gives NaN or infinite losses; try a wider dtype")
-    return {**columns, "inputs": pack_json(inputs)}
+    unreadable = [answer for answer in answers if answer is not None]
+    return {**columns, "inputs": pack_json(inputs), "unreadable": pack_json(unreadable)}
+
+
+def _notice_unreadable(name: str, corpus: Corpus, scores: Record) -> None:
+    answers = unpack_json(scores["unreadable"])
+    if answers:
+        wanted = "a label" if corpus.kind == "questions" else "a summary to compare"
+        notice(
+            f"{len(answers)} of {len(scores['loss'])} answers of {name} on {corpus.name} could not "
+            f"be read as {wanted}, and score 0; one begins {answers[0]!r}"
+        )
 
 
 class Sheet:
@@ -47,7 +72,7 @@ class Sheet:
         self, corpora: list[Corpus], protocol: Protocol, rows: int, about: JsonObject, run: Run
     ) -> None:
         names = [corpus.name for corpus in corpora]
-        settings = {**about, "data": names, **dataclasses.asdict(protocol)}
+        settings = {**about, "data": names, **protocol.settings()}
         self._manifest = Manifest(Evaluation.kind, settings, rows * len(corpora))
         self._corpora = corpora
         self._protocol = protocol
@@ -58,10 +83,13 @@ class Sheet:
     def add_row(self, loaded: Loaded, model: JsonObject, baseline: int | None) -> None:
         """Scores a model, which `model` describes, for testing against the row `baseline`."""
         row = len(self._records) // len(self._corpora)
+        # Every corpus is checked before the first is scored.
+        tasks = [_TASKS[corpus.kind](loaded, corpus, self._protocol) for corpus in self._corpora]
         if row == 0:  # only now, so that a model that fails to load leaves no folder
             self._store = self._run.open_store(self._manifest)
         for column, corpus in enumerate(self._corpora):
-            scores = score_corpus(loaded, corpus, self._protocol, self._cell_run(row, column))
+            scores = _score(loaded, tasks[column], self._protocol, self._cell_run(row, column))
+            _notice_unreadable(model["name"], corpus, scores)
             record = cell_record(scores, row, column, {**model, "baseline": baseline})
             if self._store and ranks.is_leader():
                 self._store.write(len(self._records), record)

@@ -2,44 +2,24 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from structlens_fast._checks import as_count
 from structlens_fast._sampling import draw
-from structlens_fast.about import needs_extra
 from structlens_fast.data.corpus import Corpus
 from structlens_fast.data.items import Summary, is_chinese
 from structlens_fast.data.prompts import summary_prompt
 from structlens_fast.feedback import notice
 from structlens_fast.models.loading import Loaded
-from structlens_fast.models.scoring import greedy, step, total_loss
+from structlens_fast.models.scoring import greedy, total_loss
 from structlens_fast.models.text.encoder import Encoder
 from structlens_fast.models.text.readable import decode
 from structlens_fast.models.types import Ids
-from structlens_fast.studies.scoring.task import Protocol, Task
+from structlens_fast.studies.scoring.rouge import rouge_l, words
+from structlens_fast.studies.scoring.task import ItemScore, Protocol, Task
 
-
-class _ChineseWords:
-    """The scorer's own tokenizer drops everything that is not ASCII."""
-
-    def tokenize(self, text: str) -> list[str]:
-        with needs_extra("eval"), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            import jieba
-        jieba.setLogLevel("WARNING")
-        return [word.lower() for word in jieba.cut(text) if any(map(str.isalnum, word))]
-
-
-def rouge_l(text: str, references: Sequence[str]) -> float:
-    """ROUGE-L F1 against the closest reference, over words."""
-    with needs_extra("eval"):
-        from rouge_score import rouge_scorer, tokenizers
-
-    words = _ChineseWords() if is_chinese(references[0]) else tokenizers.DefaultTokenizer()
-    scorer = rouge_scorer.RougeScorer(["rougeL"], tokenizer=words)
-    return max(scorer.score(reference, text)["rougeL"].fmeasure for reference in references)
+_THOUGHT_OPENS = "<think>"
+_THOUGHT_CLOSES = "</think>"
 
 
 class _Input(NamedTuple):
@@ -56,34 +36,48 @@ def _inputs(encoder: Encoder, items: Sequence[Summary], new_tokens: int) -> list
     inputs = []
     cut = 0
     for item in items:
-        prompt = encoder.ids(encoder.render(summary_prompt(item)))
+        rendered = encoder.render(summary_prompt(item))
+        prompt = encoder.opening(rendered)
         if room is not None and len(prompt) > room:
             half = room // 2  # both ends hold instructions
             prompt = prompt[:half] + prompt[-half:]
             cut += 1
-        gap = "" if encoder.chat or is_chinese(item.document) else " "
-        inputs.append(_Input(prompt, encoder.bare(gap + item.references[0])[:new_tokens]))
+        gap = "" if rendered.is_chat or is_chinese(item.document) else " "
+        reference = encoder.continuation(rendered.text, gap + item.references[0])
+        inputs.append(_Input(prompt, reference[:new_tokens]))
     if cut:
         notice(f"{cut} of {len(items)} documents lost their middle to fit {encoder.limit:,} tokens")
     return inputs
 
 
+def _after_any_thought(encoder: Encoder, written: Ids) -> Ids:
+    """Nothing, if the model did not finish thinking."""
+    text = decode(encoder.tokenizer, written)
+    if _THOUGHT_CLOSES in text:
+        return encoder.bare(text.rpartition(_THOUGHT_CLOSES)[2])
+    return [] if text.lstrip().startswith(_THOUGHT_OPENS) else written
+
+
 def summary_task(loaded: Loaded, corpus: Corpus, protocol: Protocol) -> Task:
     rouge_l("", ["a"])  # a missing extra should not wait for the first summary
-    model = loaded.model
+    predictor = loaded.predictor
     items = draw(corpus.items, protocol.samples, protocol.seed)
-    new_tokens = as_count(protocol.max_new_tokens, "max_new_tokens")
-    encoder = Encoder.of(loaded, chat=protocol.chat, max_tokens=protocol.max_tokens)
+    new_tokens = protocol.max_new_tokens
+    encoder = Encoder.of(loaded, protocol.wording.answering_at_once())
     inputs = _inputs(encoder, items, new_tokens)
 
-    def score(index: int) -> dict[str, float]:
+    def score(index: int) -> ItemScore:
         prompt, reference = inputs[index]
-        written = greedy(model, step(model, prompt, 1, keep=True), new_tokens).tokens
-        summary = decode(loaded.tokenizer, written, skip_special=True)
-        return {
-            "loss": total_loss(model, prompt + reference, scored=len(reference)),
-            "tokens": len(reference),
-            "rouge_l": rouge_l(summary, items[index].references),
-        }
+        start = predictor.read([prompt], 1, keep=True)
+        written = [choice.token for choice in greedy(predictor, start, new_tokens)]
+        summary = decode(loaded.tokenizer, _after_any_thought(encoder, written), skip_special=True)
+        references = items[index].references
+        can_be_compared = words(summary) and any(words(reference) for reference in references)
+        return ItemScore(
+            loss=total_loss(predictor, prompt + reference, scored=len(reference)),
+            tokens=len(reference),
+            measures={"rouge_l": rouge_l(summary, references)},
+            unreadable=None if can_be_compared else decode(loaded.tokenizer, written),
+        )
 
     return Task(inputs, score)

@@ -1,4 +1,4 @@
-"""Saves a model as a standard checkpoint."""
+"""Saves a model from memory, for when there are no files to edit."""
 
 from __future__ import annotations
 
@@ -7,22 +7,18 @@ from pathlib import Path
 
 import torch
 
-from structlens_fast.models.loading import Loaded, quietly
 from structlens_fast.models.types import Model
 
 
-def save_checkpoint(loaded: Loaded, folder: Path) -> None:
-    """Saves in the checkpoint's own dtype, without converting the model in memory."""
-    model = loaded.model
+def save_anew(model: Model, dtype: torch.dtype, folder: Path) -> None:
+    """Saves in `dtype`, without converting the model in memory."""
     is_quantised = getattr(model, "is_quantized", False)
-    converts = loaded.stored_dtype != model.dtype and not is_quantised
-    weights = _converted_weights(model, loaded.stored_dtype) if converts else None
-    with quietly():
-        # transformers cannot reverse the conversion by which it loaded quantised weights.
-        model.save_pretrained(folder, state_dict=weights, save_original_format=not is_quantised)
-        if converts:
-            _save_config(model, loaded.stored_dtype, folder)
-        loaded.tokenizer.save_pretrained(folder)
+    converts = dtype != model.dtype and not is_quantised
+    weights = _converted_weights(model, dtype) if converts else None
+    # transformers cannot reverse the conversion by which it loaded quantised weights.
+    model.save_pretrained(folder, state_dict=weights, save_original_format=not is_quantised)
+    if converts:
+        _save_config(model, dtype, folder)
 
 
 def _converted_weights(model: Model, dtype: torch.dtype) -> dict[str, torch.Tensor]:

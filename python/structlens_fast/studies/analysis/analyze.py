@@ -1,40 +1,31 @@
-"""Trees, similarity and influence for every layer of a model."""
+"""`analyze`."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from structlens_fast._checks import check_choice, thread_count
+from structlens_fast._checks import as_count, check_choice, thread_count
 from structlens_fast._types import PathLike
-from structlens_fast.data.texts import as_texts
+from structlens_fast.data.texts import Texts, read_prompts
 from structlens_fast.feedback import Progress, no_progress, notice
 from structlens_fast.layers.metrics import METRIC_BY_NAME, as_metrics
 from structlens_fast.models.anatomy import refuse_encoder_decoder
 from structlens_fast.models.edits import evaluating
 from structlens_fast.models.loading import Loading, open_model
-from structlens_fast.models.text.encoder import Encoder
+from structlens_fast.models.text.encoder import Encoder, Wording
+from structlens_fast.models.text.readable import readable_pieces
 from structlens_fast.models.types import Dtype, ModelSource, TokenizerSource
 from structlens_fast.results.analysis import Analysis, Sample
 from structlens_fast.runs.batches import Batch, plan_batches
 from structlens_fast.runs.budget import Budget, Estimator
 from structlens_fast.runs.run import Run, fingerprint
 from structlens_fast.storage.results_folder import Record
+from structlens_fast.studies.analysis.identity import describe_function
+from structlens_fast.studies.analysis.samples import Windowing, cut_texts
 from structlens_fast.studies.pipeline import Method, compare_layers
 from structlens_fast.trees.token_trees import EdgeScores, TreeRule
-
-
-def _describe(function: EdgeScores | None) -> str | None:
-    """A name that tells two lambdas apart, so that a run does not resume with another one."""
-    if function is None:
-        return None
-    name = getattr(function, "__qualname__", type(function).__qualname__)
-    code = getattr(function, "__code__", None)
-    if code is None:
-        return name
-    constants = [repr(value) for value in code.co_consts if not hasattr(value, "co_code")]
-    return f"{name} {fingerprint([code.co_code.hex(), code.co_names, constants])}"
 
 
 def _check_lengths(method: Method, lengths: Sequence[int]) -> None:
@@ -57,7 +48,7 @@ def _check_lengths(method: Method, lengths: Sequence[int]) -> None:
 
 def analyze(
     model: ModelSource,
-    texts: str | Iterable[str],
+    texts: Texts,
     *,
     tokenizer: TokenizerSource | None = None,
     metrics: str | Iterable[str] | None = None,
@@ -65,7 +56,11 @@ def analyze(
     direction: str = "forward",
     edge_scores: EdgeScores | None = None,
     max_tokens: int | None = None,
+    window: int | None = None,
+    samples: int = 100,
+    seed: int = 42,
     chat: bool = False,
+    chat_options: Mapping[str, object] | None = None,
     final_norm: bool = False,
     batch_size: int = 8,
     max_minutes: float = 20,
@@ -83,8 +78,9 @@ def analyze(
     ----------
     model : str, path or transformers model
         A hub id, a folder, or a loaded decoder-only or encoder model, with `tokenizer`.
-    texts : str or iterable of str
-        One sample each.
+    texts : text, path or list of them
+        A text is a string, or a chat as a list of messages, and is one sample. A `Path` or a
+        `Corpus` is read, and so are strings that all look like paths.
     metrics : iterable of str, optional
         By default all of `METRICS`.
     pairs : {"all", "adjacent"}
@@ -94,9 +90,15 @@ def analyze(
     edge_scores : callable, optional
         Maps one layer's states, a tensor [n, d], to scores [head, dependent]; higher is better.
     max_tokens : int, optional
-        Longer texts are cut with a notice, as are texts past the model's context.
+        Longer texts are cut with a notice, as are texts past the model's context. A few-shot
+        prompt first loses shots.
+    window, samples, seed : int, optional
+        With `window`, the samples are up to `samples` windows of that many tokens, drawn from
+        all the texts.
     chat : bool
         Put each text in the tokenizer's chat template.
+    chat_options : dict, optional
+        Variables for the template, such as `enable_thinking`.
     final_norm : bool
         Take the last layer after the final norm, as transformers' `hidden_states` does.
     batch_size : int
@@ -122,41 +124,47 @@ def analyze(
     )
     budget = Budget(max_minutes, max_memory)
     cores = thread_count(threads)
-    texts = as_texts(texts)
+    batch_size = as_count(batch_size, "batch_size")
+    wording = Wording(chat, chat_options, max_tokens)
+    windowing = None if window is None else Windowing(window, samples, seed, wording)
+    run = Run(out, threads, progress)
+    prompts = read_prompts(texts, seed)
 
     loaded = open_model(
         model, tokenizer, Loading(device, dtype, trust_remote_code), needs_head=False
     )
     refuse_encoder_decoder(loaded.model, "analyze")
-    encoder = Encoder.of(loaded, chat=chat, max_tokens=max_tokens)
-    encoded = encoder.texts(texts)
-    lengths = [len(text.ids) for text in encoded]
+    encoder = Encoder.of(loaded, wording)
+    ids = windowing.draw(encoder, prompts) if windowing else cut_texts(encoder, prompts)
+    lengths = [len(sample) for sample in ids]
     _check_lengths(method, lengths)
     budget.check(Estimator(loaded.model, method.work, method.adjacent, cores), lengths)
-    batches = plan_batches(lengths, batch_size)
+    batches = plan_batches(lengths, loaded.reader.batch_size(batch_size))
     settings = {
         **loaded.identity(),
         "metrics": list(method.metrics),
         "pairs": pairs,
         "direction": direction,
-        "edge_scores": _describe(edge_scores),
-        "max_tokens": encoder.max_tokens,
+        "edge_scores": describe_function(edge_scores) if edge_scores else None,
+        "max_tokens": None if max_tokens is None else int(max_tokens),
         "chat": bool(chat),
         "final_norm": bool(final_norm),
-        "batch_size": int(batch_size),
-        "inputs": fingerprint([text.ids for text in encoded]),
+        "batch_size": batch_size,
+        "inputs": fingerprint(ids),
+        **wording.settings(),
+        **({} if window is None else {"window": int(window)}),
     }
 
     def compute(batch: Batch) -> list[Record]:
-        chosen = [encoded[index] for index in batch]
-        comparisons = compare_layers(loaded.model, [text.ids for text in chosen], method, progress)
-        return [
-            Sample(text.pieces, np.stack(comparison.trees), comparison.similarity()).to_record()
-            for text, comparison in zip(chosen, comparisons, strict=True)
-        ]
+        chosen = [ids[index] for index in batch]
+        comparisons = compare_layers(loaded.reader, chosen, method, progress)
+        records = []
+        for sample, comparison in zip(chosen, comparisons, strict=True):
+            tokens = readable_pieces(loaded.tokenizer, sample)
+            heads = np.stack(comparison.trees)
+            records.append(Sample(tokens, heads, comparison.similarity()).to_record())
+        return records
 
     with evaluating(loaded.model, threads):
-        records = Run(out, threads, progress).over_batches(
-            Analysis.kind, settings, batches, compute
-        )
+        records = run.over_batches(Analysis.kind, settings, batches, compute)
     return Analysis.from_records(records, settings)

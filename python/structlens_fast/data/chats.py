@@ -1,0 +1,77 @@
+"""Reads a chat from a list of messages, or from a ShareGPT or an Alpaca record."""
+
+from __future__ import annotations
+
+from structlens_fast._types import JsonObject
+from structlens_fast.data.fields import is_list_of_objects, text_of
+from structlens_fast.data.items import Chat
+
+ALPACA_EXTRAS = ("input", "system", "history")
+_ROLES = {
+    "system": "system",
+    "developer": "developer",
+    "user": "user",
+    "human": "user",
+    "assistant": "assistant",
+    "gpt": "assistant",
+    "chatgpt": "assistant",
+    "model": "assistant",
+    "tool": "tool",
+    "observation": "tool",
+}
+_SHAREGPT_NAMES = {"from": "role", "value": "content"}
+
+
+def is_message(fields: JsonObject) -> bool:
+    return str(fields.get("role")).lower() in _ROLES
+
+
+def _content(value: object) -> str:
+    """Text, or a list of parts that are all text."""
+    if isinstance(value, list) and is_list_of_objects(value):
+        for part in value:
+            if part.get("type", "text") != "text":
+                raise ValueError(
+                    f"a message holds a part of type {part['type']}; only text is read"
+                )
+        return "".join(text_of(part.get("text"), "a message", strip=False) for part in value)
+    return text_of(value, "a message", strip=False)
+
+
+def _message(given: JsonObject) -> JsonObject:
+    """Other keys, such as tool calls, are the chat template's to read."""
+    message = {}
+    for key, value in given.items():
+        if value is not None:  # Parquet gives every message every key
+            message[_SHAREGPT_NAMES.get(key.lower(), key.lower())] = value
+    role = str(message.get("role")).lower()
+    if role not in _ROLES:
+        raise ValueError(f"a message has the role {role!r}; use system, user, assistant or tool")
+    if "content" not in message and "tool_calls" not in message:
+        raise ValueError("a message has no content")
+    return {**message, "role": _ROLES[role], "content": _content(message.get("content"))}
+
+
+def read_chat(messages: object, system: object = None) -> Chat:
+    if not (isinstance(messages, list) and is_list_of_objects(messages)):
+        raise ValueError("a chat must be a list of messages, each with a role and a content")
+    read = [_message(message) for message in messages]
+    instructions = text_of(system, "system")
+    if instructions and read[0]["role"] != "system":
+        read.insert(0, {"role": "system", "content": instructions})
+    return Chat(read)
+
+
+def alpaca_chat(fields: JsonObject) -> Chat:
+    parts = [text_of(fields.get(name), name) for name in ("instruction", "input")]
+    request = "\n\n".join(part for part in parts if part)
+    if not request:
+        raise ValueError("the instruction is empty")
+    history = fields.get("history") or []
+    if not all(isinstance(pair, list) and len(pair) == 2 for pair in history):
+        raise ValueError("history must be a list of [request, reply] pairs")
+    messages = []
+    for asked, replied in [*history, (request, text_of(fields["output"], "output"))]:
+        messages.append({"role": "user", "content": asked})
+        messages.append({"role": "assistant", "content": replied})
+    return read_chat(messages, fields.get("system"))

@@ -1,0 +1,125 @@
+"""Finds out how a model runs its blocks, by watching one small pass."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import torch
+
+from structlens_fast.models.anatomy import (
+    block_lists,
+    input_state,
+    state_of,
+    stated_depth,
+    text_config,
+)
+from structlens_fast.models.forward import run_model
+from structlens_fast.models.probing import Unsupported, probe_rows, required
+from structlens_fast.models.types import Args, BlockOutput, Kwargs, Model
+
+# RWKV halves the state between some blocks, so a handover is judged by direction alone.
+_LEAST_HANDOVER_COSINE = 0.999
+
+
+class Call(NamedTuple):
+    """One run of a block in the trial pass."""
+
+    index: int  # type: ignore[assignment]  # in its list
+    input: torch.Tensor
+    output: torch.Tensor
+    form: BlockOutput
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a model's layers come about.
+
+    Attributes
+    ----------
+    calls : list of Call
+    places : list of int
+        Each call's block number. Llama 3.2 Vision leaves out some blocks on text, and ALBERT runs
+        one module as every block.
+    """
+
+    blocks: torch.nn.ModuleList
+    depth: int
+    calls: list[Call]
+    places: list[int]
+
+    @property
+    def shares_blocks(self) -> bool:
+        return len(self.blocks) != self.depth
+
+    def form_of(self, index: int) -> BlockOutput:
+        """What a block returns, as a pattern for standing in for it."""
+        return next((call for call in self.calls if call.index == index), self.calls[0]).form
+
+
+def record_calls(hooks: ExitStack, blocks: torch.nn.ModuleList) -> list[Call]:
+    """A list that gains each call of the blocks, for as long as `hooks` is open."""
+    calls: list[Call] = []
+    inputs: list[torch.Tensor] = []
+
+    def before(block: torch.nn.Module, args: Args, kwargs: Kwargs) -> None:
+        inputs.append(input_state(args, kwargs).clone())
+
+    def after(index: int, block: torch.nn.Module, args: Args, output: BlockOutput) -> None:
+        calls.append(Call(index, inputs.pop(), state_of(output).clone(), output))
+
+    for block, index in {block: index for index, block in enumerate(blocks)}.items():
+        hooks.enter_context(block.register_forward_pre_hook(before, with_kwargs=True))
+        hooks.enter_context(block.register_forward_hook(partial(after, index)))
+    return calls
+
+
+def find_layout(model: Model) -> Layout:
+    """Raises Unsupported unless the blocks hand one residual stream on, in order."""
+    depth = stated_depth(model)
+    with required(model, "on a few tokens of text"):
+        rows = probe_rows(model)
+        for blocks in block_lists(model):
+            with ExitStack() as hooks:
+                calls = record_calls(hooks, blocks)
+                run_model(model, rows)
+            if len(blocks) == depth or len(calls) == depth:
+                break
+        else:
+            raise Unsupported(model, f"it has no list of {depth} blocks")
+    if not calls:
+        raise Unsupported(model, "its blocks are not called as modules, so hooks do not see them")
+    places = list(range(len(calls)))
+    if len(blocks) == depth and len(set(blocks)) == depth:
+        places = [call.index for call in calls]
+    if places != sorted(set(places)) or places[-1] >= depth:
+        raise Unsupported(model, "its blocks do not run once each, in order")
+    tokens = 1 if model.config.is_encoder_decoder else len(rows[0])
+    _check_stream(model, calls, (len(rows), tokens))
+    return Layout(blocks, depth, calls, places)
+
+
+def _check_stream(model: Model, calls: Sequence[Call], batch_and_tokens: tuple[int, int]) -> None:
+    wanted = [*batch_and_tokens, calls[0].input.shape[-1]]
+    streams = getattr(text_config(model), "altup_num_inputs", None)
+    if streams is not None:  # Gemma 3n, whose config names the stream that counts
+        wanted.insert(0, streams)
+    for call in calls:
+        for states in (call.input, call.output):
+            if list(states.shape) != wanted:
+                raise Unsupported(
+                    model,
+                    f"its blocks work on states of shape {list(states.shape)}, where one state for "
+                    f"each token, as [batch, tokens, width], would be {wanted}",
+                )
+    for earlier, later in itertools.pairwise(calls):
+        handed = earlier.output.float().flatten().to(later.input.device)
+        cosine = torch.cosine_similarity(handed, later.input.float().flatten(), dim=0)
+        if cosine < _LEAST_HANDOVER_COSINE and handed.any():
+            raise Unsupported(
+                model, "one block's output is not the next one's input, so it has no single stream"
+            )

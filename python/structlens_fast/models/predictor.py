@@ -1,0 +1,173 @@
+"""A model's next-token logits, from its cache wherever that gives what a plain pass gives."""
+
+from __future__ import annotations
+
+import copy
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from transformers import Cache
+
+from structlens_fast.models.anatomy import window_sizes
+from structlens_fast.models.edits import evaluating
+from structlens_fast.models.forward import accepts, padded, plain_options
+from structlens_fast.models.probing import (
+    LEAST_DIFFERENCE_TO_REFUSE,
+    Unsupported,
+    agree,
+    clearly_differ,
+    difference,
+    holds,
+    probe_rows,
+    required,
+    rotary_switch,
+    rounding,
+)
+from structlens_fast.models.types import Ids, Windows
+from structlens_fast.models.wrappers import entry_point, unwrap
+
+_CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
+# In half precision, rounding could hide a cache that forgets. So a cache's error must also be
+# small beside what other earlier tokens would change.
+_SHARE_OF_CONTEXT_EFFECT = 0.25
+_ROUNDING_TO_SPARE = 4
+
+
+@dataclass(frozen=True)
+class Step:
+    """Equally long `rows` that were read, their last tokens' logits, and a cache to go on from."""
+
+    rows: Windows
+    logits: torch.Tensor  # [rows, tokens, vocabulary]
+    cache: Cache | None
+
+
+class Predictor:
+    """Reads tokens, at once or after earlier ones."""
+
+    def __init__(self, given: torch.nn.Module) -> None:
+        self.model = unwrap(given)
+        self._entry = entry_point(given)
+        self._rows = probe_rows(self.model)
+        self._split = len(self._rows[0]) // 2
+        # The trials are too short to pass a sliding window, so the real texts serve for that.
+        # For each window: by how many tokens a text may pass it before the cache is checked again.
+        self._trusted_excess = dict.fromkeys(window_sizes(self.model), 0)
+        self._longest_cached: float = math.inf
+
+    def check_causal(self) -> None:
+        """Refuses a model whose likelihoods would mean nothing."""
+        with evaluating(self._entry), required(self.model, "on a few tokens of text"):
+            wanted = self._plain_logits[:, : self._split]
+            found = self._trial_logits(self._rows, probe_rows(self.model, seed=1))
+        if clearly_differ(self.model, found[:, : self._split], wanted):
+            raise Unsupported(self.model, "its predictions depend on later tokens")
+
+    def _trial_logits(self, starts: Windows, ends: Windows) -> torch.Tensor:
+        rows = [a[: self._split] + b[self._split :] for a, b in zip(starts, ends, strict=True)]
+        return self._call(rows, len(rows[0]), None, keep=False).logits
+
+    @cached_property
+    def _plain_logits(self) -> torch.Tensor:
+        return self._trial_logits(self._rows, self._rows)
+
+    @cached_property
+    def _cache_tolerance(self) -> float:
+        other = self._trial_logits(probe_rows(self.model, seed=1), self._rows)
+        effect = difference(other[:, self._split :], self._plain_logits[:, self._split :])
+        return min(rounding(self.model), _SHARE_OF_CONTEXT_EFFECT * effect)
+
+    def _cache_error(self, at_once: int) -> float:
+        start = [row[: self._split] for row in self._rows]
+        cache = copy.deepcopy(self._call(start, 1, None, keep=True).cache)
+        stop = self._split + 2 * at_once
+        logits = []
+        for first in range(self._split, stop, at_once):
+            if cache is None:
+                return torch.inf
+            current = self._call([r[first : first + at_once] for r in self._rows], at_once, cache)
+            logits.append(current.logits)
+            cache = current.cache
+        return difference(torch.cat(logits, dim=1), self._plain_logits[:, self._split : stop])
+
+    def _cache_is_exact(self, at_once: int) -> bool:
+        return self._cache_error(at_once) <= self._cache_tolerance
+
+    def runs_on_its_cache(self) -> bool:
+        """As `caches_one`, but with no false alarms from rounding, and so fit for refusing by."""
+        loose = max(rounding(self.model), LEAST_DIFFERENCE_TO_REFUSE)
+        with evaluating(self._entry):
+            return holds(lambda: self._cache_error(at_once=1) <= _ROUNDING_TO_SPARE * loose)
+
+    @cached_property
+    def caches_one(self) -> bool:
+        """Whether one token after a cache gets the logits of a plain pass."""
+        with evaluating(self._entry):
+            return holds(lambda: self._cache_is_exact(at_once=1))
+
+    @cached_property
+    def caches_several(self) -> bool:
+        """The same for several tokens at once, on which recurrent blocks often go wrong."""
+        with evaluating(self._entry):
+            return self.caches_one and holds(lambda: self._cache_is_exact(at_once=2))
+
+    @cached_property
+    def switch(self) -> int | None:
+        """See `rotary_switch`. A cache from before it is no use after it."""
+        with evaluating(self._entry):
+            return rotary_switch(self.model)
+
+    def cache_serves(self, cached: int, added: int) -> bool:
+        """Whether `added` tokens can be read on the cache of so many."""
+        if not (self.caches_one if added == 1 else self.caches_several):
+            return False
+        if cached + added > self._longest_cached:
+            return False
+        if self.switch is None:
+            return True
+        return self.switch > 0 and not cached <= self.switch < cached + added
+
+    def _call(self, rows: Windows, last: int, cache: Cache | None, keep: bool = True) -> Step:
+        options = plain_options(self.model)
+        if keep:
+            options["use_cache"] = True
+        if cache is not None:
+            names = [name for name in _CACHE_NAMES if accepts(self.model, name)]
+            options[names[0] if names else "past_key_values"] = cache
+        if accepts(self.model, "logits_to_keep"):
+            options["logits_to_keep"] = last
+        inputs = padded(self.model, rows)
+        if self._entry is self.model or cache is not None:  # prefix tuning alone needs a mask
+            del inputs["attention_mask"]
+        output = self._entry(**inputs, **options)
+        caches = [value for name, value in output.items() if name in _CACHE_NAMES]
+        return Step(rows, output.logits[:, -last:], caches[0] if caches and keep else None)
+
+    def read(self, rows: Windows, last: int, *, keep: bool = False) -> Step:
+        """The logits of each row's `last` tokens. `keep` is for a step that will be extended."""
+        return self._call(rows, last, None, keep and self.caches_one)
+
+    def extend(self, earlier: Step, tokens: Windows) -> Step:
+        """The logits of `tokens` after an earlier step, whose cache this uses up."""
+        rows: list[Ids] = [old + new for old, new in zip(earlier.rows, tokens, strict=True)]
+        added = len(tokens[0])
+        if earlier.cache is None or not self.cache_serves(len(earlier.rows[0]), added):
+            return self.read(rows, added, keep=True)
+        later = self._call(tokens, added, earlier.cache)
+        return self._checked(Step(rows, later.logits, later.cache))
+
+    def _checked(self, step: Step) -> Step:
+        """Compares with a plain pass each time that the excess over a window has doubled."""
+        length = len(step.rows[0])
+        passed = [size for size, most in self._trusted_excess.items() if length - size > most]
+        if not passed:
+            return step
+        plain = self.read(step.rows, step.logits.shape[1])
+        if not agree(self.model, step.logits, plain.logits):
+            self._longest_cached = min(passed)
+            return plain
+        for size in passed:
+            self._trusted_excess[size] = 2 * (length - size)
+        return step

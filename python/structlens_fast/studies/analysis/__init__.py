@@ -1,0 +1,1 @@
+"""Trees, similarity and influence for every layer of a model."""
