@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 CXX_FILES := $(wildcard cpp/*/*.cpp cpp/*/*.h tests/native/*.cpp)
 
-.PHONY: demo test check format docs bench mutate sanitize fuzz
+.PHONY: demo test check format docs bench mutate sweep bounds sanitize fuzz
 
 demo: $(VENV)/.installed
 	$(BIN)/structlens-fast analyze $(MODEL)
@@ -26,6 +26,19 @@ docs: $(VENV)/.installed
 mutate: $(VENV)/.installed
 	$(BIN)/pip install -q mutmut==3.10.0
 	$(BIN)/python -m tools.mutate $(ARGS)
+
+sweep: $(VENV)/.installed
+	$(BIN)/python -m tools.sweep $(ARGS)
+
+# The tests, with every dependency at the oldest version that pyproject.toml allows.
+bounds: .venv-bounds/.installed
+	.venv-bounds/bin/pytest -n auto --maxprocesses 4 $(ARGS)
+
+.venv-bounds/.installed: pyproject.toml CMakeLists.txt $(CXX_FILES)
+	$(PYTHON) -m venv .venv-bounds
+	$(PYTHON) tools/bounds.py >.venv-bounds/lowest.txt
+	.venv-bounds/bin/pip install -q -r .venv-bounds/lowest.txt pytest pytest-xdist networkx playwright .
+	touch $@
 
 # The kernels' tests under ASan and UBSan, in an environment with NumPy alone. Needs GCC on Linux.
 SANITIZED := LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
@@ -58,5 +71,5 @@ $(VENV)/.tools: requirements-dev.txt
 	touch $@
 
 $(VENV)/.installed: $(VENV)/.tools pyproject.toml CMakeLists.txt $(CXX_FILES)
-	$(BIN)/pip install -q -e '.[models,eval]'
+	$(BIN)/pip install -q -e '.[models,eval,adapters]'
 	touch $@

@@ -44,6 +44,7 @@ nav:
   - Tutorial: tutorial.md
   - Tasks:
       - analysis.md
+      - models.md
       - data.md
       - pruning.md
       - evaluation.md
