@@ -153,6 +153,8 @@ def test_flags_in_the_config_change_nothing():
 def test_wrappers(wrapper):
     plain = tiny.model()
     if wrapper == "compile":
+        if torch.__version__ < "2.7":
+            pytest.skip("this torch cannot compile a transformers model")
         wrapped = torch.compile(tiny.model(), backend="eager")
         wrapped(built.ids_of("Now it is compiled."))
     elif wrapper == "parallel":

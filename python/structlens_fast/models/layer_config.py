@@ -44,6 +44,8 @@ def _changed_settings(settings: JsonObject, depth: int, kept: list[int]) -> Json
             continue
         if name in _LEADING_COUNTS:
             changes[name] = len([old for old in kept if old < value])
+        elif name == "num_blocks" and value == depth:  # xLSTM states its depth twice
+            changes[name] = len(kept)
         elif name == "num_kv_shared_layers":  # which means the last k blocks
             changes[name] = len([old for old in kept if old >= depth - value])
         elif name in _INDEX_LISTS:
