@@ -1,6 +1,7 @@
 #include "tree_edit/indexed_tree.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "support/buffer.h"
 
@@ -19,6 +20,8 @@ IndexedTree::IndexedTree(const LabelledTree& tree, const Children& children, boo
   for (size_t at = 0; at < n; ++at) position[order[at]] = uint32_t(at);
 
   std::vector<Path> open;
+  for (auto* list : {&span, &parent_, &kept_before_}) list->reserve(n + 1);
+  rows.reserve(n);
   kept_before_.push_back(0);
   for (uint32_t at = 0; at < n; ++at) {
     const int32_t node = order[at];
@@ -27,9 +30,9 @@ IndexedTree::IndexedTree(const LabelledTree& tree, const Children& children, boo
     const auto degree = uint32_t(children.of(node).size);
     const bool kept = !root && siblings.size > 1;
     const bool keyroot = root || node != siblings[mirrored ? siblings.size - 1 : 0];
-    if (degree == 0) open.push_back({{}, {kept_before_[at], 0}});
+    if (degree == 0) open.push_back({at, at, {kept_before_[at], 0}});
     Path& path = open.back();
-    path.nodes.push_back(at);
+    path.keyroot = at;
     const uint32_t below = kept_before_[at] - path.forest.first;
     if (degree > 1) path.forest.size = below;
     if (kept) {
@@ -43,7 +46,7 @@ IndexedTree::IndexedTree(const LabelledTree& tree, const Children& children, boo
     levels = std::max(levels, open.size());
     if (keyroot) {
       columns += path.forest.size;
-      paths_.push_back(std::move(path));
+      paths_.push_back(path);
       open.pop_back();
     }
   }
@@ -52,52 +55,72 @@ IndexedTree::IndexedTree(const LabelledTree& tree, const Children& children, boo
 
 void IndexedTree::build_blocks() {
   if (!blocks.empty()) return;
-  constexpr uint32_t kNone = ~uint32_t{0};
-  std::vector<uint32_t> block_of(size() + 1, kNone);
-  std::vector<uint32_t> slot(size());
-  std::vector<std::vector<const Path*>> members;
-  for (const Path& path : paths_) {
+  places.resize(size());  // in postorder, until the end of this function
+  std::vector<Path*> starts;
+  for (Path& path : paths_) {
     const size_t width = path.forest.size > 0 ? path.forest.size + 1 : 0;
     if (blocks.empty() || (width > 0 && blocks.back().columns + width > kBlockColumns)) {
       blocks.emplace_back();
-      members.emplace_back();
+      starts.push_back(&path);
     }
-    Block& block = blocks.back();
-    block.columns += width;
-    if (width > 0) members.back().push_back(&path);
-    for (uint32_t at : path.nodes) {
-      block_of[at] = uint32_t(blocks.size() - 1);
-      slot[at] = uint32_t(block.nodes.size());
-      const uint32_t kept = rows[at].kept ? kept_before_[at] : uint32_t(kept_count);
-      block.nodes.push_back({0, kept, 0});
-      block.labels.push_back(rows[at].label);
+    blocks.back().columns += width;
+    for (uint32_t at = path.leaf; at <= path.keyroot; at = parent_[at]) {
+      places[at] = {rows[at].label, uint32_t(blocks.size() - 1), 0};
+    }
+  }
+  starts.push_back(paths_.data() + paths_.size());
+  give_slots();
+  link_nodes();
+  for (size_t b = 0; b < blocks.size(); ++b) lay_out_forests(blocks[b], starts[b], starts[b + 1]);
+  std::sort(places.begin(), places.end(), [](const Place& x, const Place& y) {
+    return std::tie(x.label, x.block) < std::tie(y.label, y.block);
+  });
+}
+
+void IndexedTree::give_slots() {
+  for (const bool kept : {true, false}) {
+    for (uint32_t at = 0; at < size(); ++at) {
+      if (rows[at].kept != kept) continue;
+      Block& block = blocks[places[at].block];
+      places[at].slot = uint32_t(block.inner.size());
       block.inner.push_back(rows[at].children > 0 ? 1 : 0);
-    }
-  }
-
-  for (uint32_t at = 0; at < size(); ++at) {
-    Block& block = blocks[block_of[at]];
-    const uint32_t parent = parent_[at];
-    const bool together = block_of[parent] == block_of[at];
-    block.nodes[slot[at]].parent = together ? slot[parent] : uint32_t(block.nodes.size());
-    if (!together && parent < size()) {
-      blocks[block_of[parent]].earlier.push_back({kept_before_[at], slot[parent]});
-    }
-  }
-
-  for (size_t b = 0; b < blocks.size(); ++b) {
-    // In order of size, the exits of the loops over forests are easy to predict.
-    std::stable_sort(members[b].begin(), members[b].end(),
-                     [](const Path* x, const Path* y) { return x->forest.size < y->forest.size; });
-    uint32_t column = 0;
-    for (const Path* path : members[b]) {
-      blocks[b].forests.push_back(path->forest);
-      for (uint32_t at : path->nodes) {
-        if (rows[at].children < 2) continue;
-        blocks[b].nodes[slot[at]].column = column + kept_before_[at] - path->forest.first;
+      if (!kept) continue;
+      std::vector<Block::Run>& runs = block.runs;
+      if (runs.empty() || runs.back().kept + runs.back().size != kept_before_[at]) {
+        runs.push_back({places[at].slot, kept_before_[at], 0});
       }
-      column += path->forest.size + 1;
+      ++runs.back().size;
     }
+  }
+}
+
+void IndexedTree::link_nodes() {
+  for (Block& block : blocks) block.parents.assign(block.inner.size(), block.inner.size());
+  for (uint32_t at = 0; at + 1 < size(); ++at) {
+    const Place& child = places[at];
+    const Place& parent = places[parent_[at]];
+    Block& block = blocks[parent.block];
+    if (child.block != parent.block) {
+      block.earlier.push_back({kept_before_[at], parent.slot});
+      continue;
+    }
+    block.parents[child.slot] = parent.slot;
+    if (!rows[at].kept) block.only_children.push_back({child.slot, parent.slot});
+  }
+}
+
+void IndexedTree::lay_out_forests(Block& block, Path* begin, Path* end) {
+  // In order of size, the exits of the loops over forests are easy to predict.
+  std::sort(begin, end, [](const Path& x, const Path& y) { return x.forest.size < y.forest.size; });
+  uint32_t column = 0;
+  for (const Path* path = begin; path < end; ++path) {
+    if (path->forest.size == 0) continue;
+    block.forests.push_back(path->forest);
+    for (uint32_t at = path->leaf; at <= path->keyroot; at = parent_[at]) {
+      if (rows[at].children < 2) continue;
+      block.branching.push_back({places[at].slot, column + kept_before_[at] - path->forest.first});
+    }
+    column += path->forest.size + 1;
   }
 }
 

@@ -34,21 +34,32 @@ struct IndexedTree {
   };
 
   // As the column tree: whole paths, few enough that a row over their forests stays in cache.
+  // Each node has a *slot* in its block: first the kept ones in postorder, then the others.
   struct Block {
-    struct Node {
-      uint32_t parent;  // index in `nodes`; nodes.size() if in a later block
-      uint32_t kept;    // index among kept nodes; kept_count for the others
-      uint32_t column;  // where the forest of its children ends; 0 unless it has several
+    struct Run {
+      uint32_t slot, kept, size;  // kept nodes that are consecutive in the whole tree too
     };
-    struct EarlierChild {
-      uint32_t kept, parent;
+    struct Branching {
+      uint32_t slot, column;  // where the forest of its children ends
     };
-    std::vector<Node> nodes;  // path by path, bottom up
-    std::vector<int32_t> labels;
-    std::vector<uint32_t> inner;  // 1 unless a leaf
-    std::vector<EarlierChild> earlier;
+    struct Link {
+      uint32_t child, parent;
+    };
+    size_t size() const { return parents.size(); }
+
+    std::vector<uint32_t> parents;  // slots; size() if in a later block
+    std::vector<uint8_t> inner;     // 1 unless a leaf
+    std::vector<Run> runs;
+    std::vector<Branching> branching;
+    std::vector<Link> only_children;  // in postorder
+    std::vector<Link> earlier;        // children in earlier blocks, by index among kept nodes
     std::vector<simd::Forest> forests;
     size_t columns = 1;
+  };
+
+  struct Place {
+    int32_t label;
+    uint32_t block, slot;
   };
 
   IndexedTree(const LabelledTree& tree, const Children& children, bool mirrored);
@@ -60,6 +71,7 @@ struct IndexedTree {
 
   std::vector<Row> rows;
   std::vector<Block> blocks;
+  std::vector<Place> places;  // of all nodes, in order of label and then of block
   std::vector<uint32_t> span;  // kept nodes in each kept node's subtree
   size_t kept_count = 0, levels = 0;
   double sweeps = 0;   // vector passes over the columns, as the row tree
@@ -67,9 +79,14 @@ struct IndexedTree {
 
  private:
   struct Path {
-    std::vector<uint32_t> nodes;
-    simd::Forest forest{0, 0};
+    uint32_t leaf, keyroot;  // postorder positions
+    simd::Forest forest;
   };
+
+  void give_slots();
+  void link_nodes();
+  void lay_out_forests(Block& block, Path* begin, Path* end);
+
   std::vector<Path> paths_;                     // in their keyroots' postorder
   std::vector<uint32_t> parent_, kept_before_;  // by postorder position
 };

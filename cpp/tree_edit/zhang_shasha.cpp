@@ -33,7 +33,9 @@ double stack_rows(const IndexedTree& tree) {
 //   inside(i, j)  = score of i's forest against j's forest
 //   subtree(i, j) = max(inside(i, j) + score of pairing i with j,
 //                       subtree(i, any child of j), subtree(any child of i, j))
-// `inside` needs the forest table only when both nodes have several children.
+// `inside` needs the forest table only when both nodes have several children. And subtree(i, j) is
+// inside(i, j) + 1 or + 2: it takes equal labels to gain the second point. So the maximum over j's
+// children, which no vector can take, is needed only above the nodes that have i's label.
 template <class Cell>
 class Solver {
  public:
@@ -45,7 +47,7 @@ class Solver {
     stack_.resize(a_.levels + 1);
     size_t rows = 1;
     for (size_t depth = 0; depth <= a_.levels; ++depth) rows += lane_groups(depth);
-    const size_t cells = rows * row_cells_ + a_.size() * (b_.kept_count + 1);
+    const size_t cells = rows * row_cells_ + a_.size() * b_.kept_count;
     zeros_ = reinterpret_cast<Cell*>(scratch.reserve(cells * sizeof(Cell)));
     std::fill(zeros_, zeros_ + row_cells_, Cell{0});
     Cell* next = zeros_ + row_cells_;
@@ -59,41 +61,49 @@ class Solver {
   }
 
   int64_t best_score() {
-    for (const Block& block : b_.blocks) run(block);
-    return scores_.back();
+    const auto is_before = [](const Place& place, int32_t label) { return place.label < label; };
+    next_equal_.reserve(a_.size());
+    for (const IndexedTree::Row& row : a_.rows) {
+      next_equal_.push_back(
+          std::lower_bound(b_.places.begin(), b_.places.end(), row.label, is_before));
+    }
+    for (size_t block = 0; block < b_.blocks.size(); ++block) run(block);
+    return scores_[b_.blocks.back().size() - 1];  // the roots come last
   }
 
  private:
-  void run(const Block& block) {
-    const size_t count = block.nodes.size();
-    below_.resize(a_.levels * count);
-    scores_.resize(count);
-    against_forest_.resize(count);
-    of_children_.resize(count + 1);
+  using Place = IndexedTree::Place;
+
+  void run(size_t block_index) {
+    const Block& block = b_.blocks[block_index];
+    const size_t count = block.size();
+    scores_.resize(a_.levels * count);
+    inside_.assign(count + 1, 0);
     bool fresh = false;  // the innermost open path has no row of its own yet
     size_t work = 0;
     for (size_t i = 0; i < a_.size(); ++i) {
       const IndexedTree::Row& row = a_.rows[i];
-      Cell* subtree = table_ + i * (b_.kept_count + 1);
-      uint32_t* below = below_.data() + row.level * count;
+      Cell* subtree = table_ + i * b_.kept_count;
+      // Each open path has a row of scores: the best subtree(child of i, j), and then i's own.
+      Cell* scores = scores_.data() + row.level * count;
       if (row.children == 0) {
         fresh = true;
-        score_leaf(block, row.label, subtree);
-      } else if (row.children > 1) {
-        score_subtrees<true>(block, row, below, subtree);
+        std::fill(scores, scores + count, Cell{kScoreOfRename});
       } else {
-        score_subtrees<false>(block, row, below, subtree);
+        if (row.children > 1) find_inside(block, row, scores);
+        pair_by_renaming(count, scores);
       }
-      // Hand the scores to the parent, which is on this path or on the enclosing one.
-      if (!row.keyroot) {
-        std::copy(scores_.begin(), scores_.end(), below);
-      } else if (row.level > 0) {
-        uint32_t* outer = below - count;
-        for (size_t j = 0; j < count; ++j) outer[j] = std::max(outer[j], scores_[j]);
+      reward_equal_labels(block_index, i, subtree, scores);
+      for (const Block::Run& run : block.runs) {
+        std::copy_n(scores + run.slot, run.size, subtree + run.kept);
       }
+
       if (row.kept) {
+        if (row.keyroot) hand_to_parent(count, scores, scores - count);
         advance_forests(block, row, subtree, fresh);
         fresh = false;
+      } else if (!row.keyroot) {
+        find_inside_of_parent(block, row, subtree, scores);
       }
       work += count + block.columns * lane_groups(row.level + 1);
       if (work > kCellsPerPoll) {
@@ -103,78 +113,62 @@ class Solver {
     }
   }
 
-  // A leaf has an equal in the subtrees that hold its label, and is renamed in the many others.
-  void score_leaf(const Block& block, int32_t label, Cell* subtree) {
-    if (&block == &b_.blocks.front()) {
-      std::fill(subtree, subtree + b_.kept_count, Cell{kScoreOfRename});
-    }
-    std::fill(scores_.begin(), scores_.end(), kScoreOfRename);
-    std::copy(block.inner.begin(), block.inner.end(), against_forest_.begin());
-    const auto found_in = [&](size_t j) {
-      scores_[j] = kScoreOfEqual;
-      subtree[block.nodes[j].kept] = kScoreOfEqual;
-    };
-    const auto found_below = [&](uint32_t j) {
-      while (j < block.nodes.size() && against_forest_[j] < kScoreOfEqual) {
-        against_forest_[j] = kScoreOfEqual;
-        found_in(j);
-        j = block.nodes[j].parent;
-      }
-    };
-    for (const auto& child : block.earlier) {
-      if (subtree[child.kept] == kScoreOfEqual) found_below(child.parent);
-    }
-    // Counting first is a vector loop, and usually shows that there is nothing to find.
-    uint32_t matches = 0;
-    for (int32_t other : block.labels) {
-      if (other == label) ++matches;
-    }
-    for (size_t j = 0; matches > 0; ++j) {
-      if (block.labels[j] != label) continue;
-      --matches;
-      found_in(j);
-      found_below(block.nodes[j].parent);
+  // For a row node with several children. A column leaf's entry is always zero.
+  void find_inside(const Block& block, const IndexedTree::Row& row, const Cell* below) {
+    Cell* inside = inside_.data();
+    const Cell* forests = stack_[row.level + 1][row.level / kEditLanes] + row.level % kEditLanes;
+    for (const auto [slot, column] : block.branching) inside[slot] = forests[column * kEditLanes];
+    for (const auto [child, parent] : block.only_children) {
+      inside[parent] = std::max(inside[child], below[child]);
     }
   }
 
-  // below[j] is the best subtree(child of i, j). On entry against_forest_[j] scores the previous
-  // row node's subtree against j's forest, which is inside(i, j) if that node is i's only child.
-  template <bool kBranching>
-  __attribute__((noinline)) void score_subtrees(const Block& block, const IndexedTree::Row& row,
-                                                const uint32_t* below, Cell* __restrict subtree) {
-    uint32_t* __restrict of_children = of_children_.data();
-    uint32_t* __restrict against_forest = against_forest_.data();
-    uint32_t* __restrict scores = scores_.data();
-    std::fill(of_children_.begin(), of_children_.end(), 0);
-    for (const auto& child : block.earlier) {
-      of_children[child.parent] =
-          std::max<uint32_t>(of_children[child.parent], subtree[child.kept]);
+  // For a row node that is an only child: its subtree is its parent's forest.
+  void find_inside_of_parent(const Block& block, const IndexedTree::Row& row, const Cell* subtree,
+                             const Cell* scores) {
+    Cell* inside = inside_.data();
+    const auto offer = [&](uint32_t slot, Cell score) {
+      inside[slot] = std::max(inside[slot], score);
+    };
+    if (row.children == 0) {
+      std::copy(block.inner.begin(), block.inner.end(), inside);
+      for (uint32_t slot : rewarded_) inside[block.parents[slot]] = kScoreOfEqual;
+    } else {
+      for (size_t slot = 0; slot < block.size(); ++slot) offer(block.parents[slot], scores[slot]);
     }
-    const Cell* forests =
-        kBranching && !block.forests.empty()
-            ? stack_[row.level + 1][row.level / kEditLanes] + row.level % kEditLanes
-            : zeros_;
-    const int32_t label = row.label;
-    const Block::Node* nodes = block.nodes.data();
-    const int32_t* labels = block.labels.data();
-    const uint32_t* inner = block.inner.data();
-    uint32_t forest_against_previous = 0;
-    const size_t count = block.nodes.size();
+    for (const auto [child, parent] : block.earlier) offer(parent, subtree[child]);
+  }
+
+  void pair_by_renaming(size_t count, Cell* __restrict scores) const {
+    const Cell* inside = inside_.data();
     for (size_t j = 0; j < count; ++j) {
-      const Block::Node& node = nodes[j];
-      uint32_t inside = against_forest[j];
-      if constexpr (kBranching) {
-        const uint32_t unless_leaf = -inner[j];  // all ones or none: a branch would mispredict
-        inside = std::max<uint32_t>(forests[node.column * kEditLanes],
-                                    forest_against_previous & unless_leaf);
-        forest_against_previous = std::max(inside, below[j]);
+      scores[j] = std::max(scores[j], Cell(inside[j] + kScoreOfRename));
+    }
+  }
+
+  static void hand_to_parent(size_t count, const Cell* scores, Cell* __restrict outer) {
+    for (size_t j = 0; j < count; ++j) outer[j] = std::max(outer[j], scores[j]);
+  }
+
+  // Each score rises at most once, by one point, so this is linear however many labels are equal.
+  void reward_equal_labels(size_t block_index, size_t i, const Cell* subtree, Cell* scores) {
+    const Block& block = b_.blocks[block_index];
+    const IndexedTree::Row& row = a_.rows[i];
+    rewarded_.clear();
+    const auto raise_from = [&](uint32_t slot, Cell score) {
+      for (; slot < block.size() && scores[slot] < score; slot = block.parents[slot]) {
+        scores[slot] = score;
+        rewarded_.push_back(slot);
       }
-      const uint32_t paired = inside + (labels[j] == label ? kScoreOfEqual : kScoreOfRename);
-      const uint32_t score = std::max(std::max(paired, below[j]), of_children[j]);
-      against_forest[j] = std::max(inside, of_children[j]);
-      of_children[node.parent] = std::max(of_children[node.parent], score);
-      scores[j] = score;
-      subtree[node.kept] = Cell(score);
+    };
+    auto& equal = next_equal_[i];
+    for (; equal != b_.places.end(); ++equal) {
+      if (equal->label != row.label || equal->block != block_index) break;
+      const Cell inside = row.children == 0 ? 0 : inside_[equal->slot];
+      raise_from(equal->slot, Cell(inside + kScoreOfEqual));
+    }
+    for (const auto [child, parent] : block.earlier) {
+      if (scores[parent] < subtree[child]) raise_from(parent, subtree[child]);
     }
   }
 
@@ -199,19 +193,21 @@ class Solver {
   size_t row_cells_;
   Cell *zeros_, *table_;
   std::vector<std::vector<Cell*>> stack_;
-  std::vector<uint32_t> below_, scores_, against_forest_, of_children_;
+  std::vector<Cell> scores_, inside_;
+  std::vector<uint32_t> rewarded_;
+  // For each row node, the first column node with its label in the blocks still to come.
+  std::vector<std::vector<Place>::const_iterator> next_equal_;
 };
 
 EditPlan estimate(const IndexedTree& rows, const IndexedTree& columns) {
   const double n = double(rows.size());
   const double m = double(columns.size());
   const double kept = double(columns.kept_count + 1);
-  const double cells = n * kept + stack_rows(rows) * kept * kEditLanes;
+  const double cells = n * kept + stack_rows(rows) * kept * kEditLanes + m * double(rows.levels);
   const double cell_bytes = fits_16_bits(rows, columns) ? sizeof(uint16_t) : sizeof(uint32_t);
-  const double bytes_of_below = sizeof(uint32_t) * m * double(rows.levels);
   const double forest_steps = rows.sweeps * columns.columns;
-  const double subtree_steps = 2 * n * m;
-  return {&rows, &columns, forest_steps + subtree_steps, cells * cell_bytes + bytes_of_below};
+  const double subtree_steps = n * m / 2;
+  return {&rows, &columns, forest_steps + subtree_steps, cells * cell_bytes};
 }
 
 }  // namespace
