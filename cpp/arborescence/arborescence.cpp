@@ -18,6 +18,7 @@ constexpr int32_t kRoot = -1;
 constexpr int32_t kNone = -1;
 // Above this, scores are halved: a huge score minus a hugely negative mask must stay finite.
 constexpr double kHugeScore = 0x1p960;
+constexpr size_t kUsualRows = 8;
 // How often to poll for Ctrl-C.
 constexpr int32_t kRowsPerPoll = 256;
 constexpr int32_t kMergesPerPoll = 64;
@@ -47,7 +48,13 @@ class Solver {
         rooting_(rooting),
         stop_(stop),
         ops_(simd::variant_for<T>(simd::kernels().scores32, simd::kernels().scores64)),
-        merged_ops_(simd::kernels().scores64) {}
+        merged_ops_(simd::kernels().scores64) {
+    // On a sentence, growing these step by step would take longer than solving it.
+    nodes_.reserve(2 * graphs.nodes);
+    for (auto* list : {&path_, &members_, &inner_}) list->reserve(2 * graphs.nodes);
+    rows_.reserve(kUsualRows);
+    spare_rows_.reserve(kUsualRows);
+  }
 
   double solve(size_t graph, int32_t n, int32_t* heads) {
     std::fill(heads, heads + graphs_.nodes, -1);
@@ -312,6 +319,10 @@ void max_arborescences(const Graphs<T>& graphs, const int64_t* lengths, Rooting 
                        int32_t* heads, double* totals, int threads, Stop& stop) {
   const double nanoseconds = (graphs.nodes + kEntriesPerNode) * (graphs.nodes + 1);
   threads = useful_threads(threads, nanoseconds * graphs.count);
+  if (graphs.count == 1) {
+    totals[0] = Solver<T>(graphs, rooting, stop).solve(0, int32_t(lengths[0]), heads);
+    return;
+  }
   std::vector<Solver<T>> solvers;
   for (int worker = 0; worker < threads; ++worker) solvers.emplace_back(graphs, rooting, stop);
   const size_t run = 1 + size_t(kNanosecondsPerTask / nanoseconds);

@@ -1,4 +1,4 @@
-// Shared by the binding files. The Python layer validates values; bindings only convert and call.
+// Shared by the binding files. Apart from those of plain.h, Python has checked all arguments.
 #pragma once
 
 #include <pybind11/numpy.h>

@@ -1,5 +1,6 @@
-#include "bindings/bindings.h"
+#include "bindings/plain.h"
 #include "tree_edit/distances.h"
+#include "tree_edit/small.h"
 
 namespace sl {
 namespace {
@@ -19,6 +20,38 @@ Array<int64_t> distances(const std::vector<Array<int32_t>>& heads,
   return result;
 }
 
+std::optional<int64_t> plain_distance(py::handle a, py::handle b, py::handle labels_a,
+                                      py::handle labels_b, Distance distance) {
+  const bool forest = distance == Distance::kEdges;
+  const auto heads_a = plain_heads(a, forest);
+  const auto heads_b = plain_heads(b, forest);
+  if (!heads_a || !heads_b) return {};
+  LabelledTree first{{heads_a->data(), heads_a->size()}, nullptr};
+  LabelledTree second{{heads_b->data(), heads_b->size()}, nullptr};
+  std::optional<std::vector<int32_t>> codes_a, codes_b;
+  if (!labels_a.is_none() || !labels_b.is_none()) {
+    py::dict codes;
+    codes_a = plain_labels(labels_a, heads_a->size(), codes);
+    codes_b = plain_labels(labels_b, heads_b->size(), codes);
+    if (!codes_a || !codes_b) return {};
+    first.labels = codes_a->data();
+    second.labels = codes_b->data();
+  }
+  const bool small = std::max(heads_a->size(), heads_b->size()) <= kSmallTree;
+  if (small && distance == Distance::kZhangShasha) return small_zhang_shasha(first, second);
+  const std::array<int64_t, 2> pair = {0, 1};
+  int64_t result;
+  interruptible(
+      [&](Stop& stop) { tree_distances({first, second}, {&pair, 1}, distance, &result, 1, stop); });
+  return result;
+}
+
+std::optional<Array<int32_t>> plain_tree(py::handle value, bool forest) {
+  const auto heads = plain_heads(value, forest);
+  if (!heads) return {};
+  return Array<int32_t>(py::ssize_t(heads->size()), heads->data());
+}
+
 Array<int32_t> only_in(const Array<int32_t>& a, const Array<int32_t>& b) {
   const auto edges = edges_only_in(as_heads(a), as_heads(b));
   return Array<int32_t>({edges.size(), size_t{2}}, reinterpret_cast<const int32_t*>(edges.data()));
@@ -32,6 +65,8 @@ void bind_tree_edit(py::module_& module) {
       .value("TOP_DOWN", Distance::kTopDown)
       .value("EDGES", Distance::kEdges);
   module.def("tree_distances", distances);
+  module.def("plain_distance", plain_distance);
+  module.def("plain_tree", plain_tree);
   module.def("edges_only_in", only_in);
 }
 

@@ -7,27 +7,42 @@ namespace sl::simd {
 namespace {
 
 template <class Cell>
-void edit_row(const Forest* forests, size_t count, const uint32_t* span, const Cell* subtree,
-              const Cell* before, const Cell* above, Cell* out, size_t lanes) {
-  using Cells = Vec<Cell, kEditLanes>;
-  const auto keep = Cells(Cells{0, 1, 2, 3, 4, 5, 6, 7} < Cell(smaller(lanes, kEditLanes)));
+void edit_row(const Forest* forests, size_t count, const EditColumn* columns, EditRows<Cell> rows) {
+  constexpr size_t kWidth = kEditCells * sizeof(Cell) < kBytes ? kEditCells : kBytes / sizeof(Cell);
+  constexpr size_t kParts = kEditCells / kWidth;
+  using Cells = Vec<Cell, kWidth>;
+
+  Cells keep[kEditNesting + 1][kParts];
+  for (size_t part = 0; part < kParts; ++part) {
+    Cells cell;
+    for (size_t lane = 0; lane < kWidth; ++lane) cell[lane] = Cell(part * kWidth + lane);
+    const auto open = Cells(cell % kEditLanes < Cell(smaller(rows.lanes, kEditLanes)));
+    for (size_t nesting = 0; nesting <= kEditNesting; ++nesting) {
+      keep[nesting][part] = open & Cells(cell < Cell(nesting * kEditLanes));
+    }
+  }
+
+  size_t at = 0;
   for (const Forest* forest = forests; forest < forests + count; ++forest) {
-    const uint32_t* spans = span + forest->first;
-    const Cell* scores = subtree + forest->first;
+    Cells best[kParts] = {};
+    for (size_t part = 0; part < kParts; ++part) store(rows.out + at + part * kWidth, best[part]);
+    at += kEditCells;
+    const Cell* scores = rows.subtree + forest->first;
     const size_t size = forest->size;
-    Cells best = {};
-    store(out, best);
 #pragma GCC unroll 4
     for (size_t j = 0; j < size; ++j) {
-      const size_t at = (j + 1) * kEditLanes;
-      const Cells paired = load<Cells>(before + (at - kEditLanes * spans[j])) + scores[j];
-      best = larger(best, larger(load<Cells>(above + at), paired));
-      store(out + at, best & keep);
+      const EditColumn column = columns[j];
+      const Cell score = scores[j];
+#pragma GCC unroll 4
+      for (size_t part = 0; part < kParts; ++part) {
+        const Cells paired = load<Cells>(rows.before + column.back + part * kWidth) + score;
+        const Cells fresh = larger(load<Cells>(rows.above + at), paired);
+        best[part] = larger(best[part], fresh) & keep[column.nesting][part];
+        store(rows.out + at, best[part]);
+        at += kWidth;
+      }
     }
-    const size_t cells = (size + 1) * kEditLanes;
-    before += cells;
-    above += cells;
-    out += cells;
+    columns += size;
   }
 }
 

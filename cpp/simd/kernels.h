@@ -71,20 +71,36 @@ struct Filter {
 
 // ---- Tree edit distance ----
 
+// A column of the forest table holds kEditLanes nested forests of the row tree, against each of
+// kEditNesting nested forests of the column tree.
 constexpr size_t kEditLanes = 8;
+constexpr size_t kEditNesting = 2;
+constexpr size_t kEditCells = kEditLanes * kEditNesting;
 
 // `size` consecutive nodes of the column tree. In a row they follow one column of zeros.
 struct Forest {
   uint32_t first, size;
 };
 
-// One Zhang-Shasha row for kEditLanes nested forests of the row tree, over each column forest:
-//   out[j] = max(above[j], out[j - 1], before[j - span[node]] + subtree[node]).
-// Lanes from `lanes` up are written as zero. `out` may be `above`.
+struct EditColumn {
+  uint32_t back;     // the first cell of the last column before this node's subtree
+  uint32_t nesting;  // how many of the column's forests hold this node
+};
+
 template <class Cell>
-using EditRow = void (*)(const Forest* forests, size_t count, const uint32_t* span,
-                         const Cell* subtree, const Cell* before, const Cell* above, Cell* out,
-                         size_t lanes);
+struct EditRows {
+  const Cell* subtree;  // by node
+  const Cell *before, *above;
+  Cell* out;  // may be `above`
+  size_t lanes;
+};
+
+// One Zhang-Shasha row over each forest:
+//   out[j] = max(above[j], out[j - 1], before[back] + subtree[node]).
+// Lanes from `lanes` up, and forests from `nesting` up, are written as zero.
+template <class Cell>
+using EditRow = void (*)(const Forest* forests, size_t count, const EditColumn* columns,
+                         EditRows<Cell> rows);
 
 // ---- Edge scores ----
 

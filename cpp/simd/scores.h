@@ -31,9 +31,9 @@ struct ScoreLanes {
 };
 
 template <class T, size_t kLanes = kBytes / sizeof(T)>
-BestEdge best_in_row(const T* row, size_t n, Skipped skipped) {
+BestEdge best_in_short_row(const T* row, size_t n, Skipped skipped) {
   if constexpr (kLanes > 1) {
-    if (n < kLanes) return best_in_row<T, kLanes / 2>(row, n, skipped);
+    if (n < kLanes) return best_in_short_row<T, kLanes / 2>(row, n, skipped);
   }
   using V = Vec<T, kLanes>;
   ScoreLanes<T, kLanes> lanes;
@@ -49,6 +49,52 @@ BestEdge best_in_row(const T* row, size_t n, Skipped skipped) {
   }
   const T score = lane_max(best);
   return {score, int32_t(lane_max(best == score ? where : V{})), lane_max(lanes.invalid) > 0};
+}
+
+// A long row is cut into stretches. Those without a skipped node need only their maximum, which
+// takes a third of the operations, and then only the best stretch is searched for its position.
+template <class T>
+BestEdge best_in_row(const T* row, size_t n, Skipped skipped) {
+  using V = Vec<T>;
+  using Mask = decltype(V{} < V{});
+  constexpr size_t kLanes = kBytes / sizeof(T);
+  constexpr size_t kVectors = 8;
+  constexpr size_t kStretch = kVectors * kLanes;
+  const auto search = [&](size_t at, size_t length) {
+    const Skipped within = {skipped.a - int32_t(at), skipped.b - int32_t(at)};
+    BestEdge edge = best_in_short_row(row + at, length, within);
+    edge.head += int32_t(at);
+    return edge;
+  };
+  if (n < 4 * kStretch) return search(0, n);
+
+  const V none = V{} - kInfinity<T>;
+  V best = none;
+  V where = {};
+  Mask valid = ~Mask{};
+  bool invalid = false;
+  for (size_t next = 0; next < n; next += kStretch) {
+    const size_t at = smaller(next, n - kStretch);
+    V peak = none;
+    if (size_t(skipped.a) - at < kStretch || size_t(skipped.b) - at < kStretch) {
+      const BestEdge edge = search(at, kStretch);
+      invalid |= edge.invalid;
+      peak = V{} + T(edge.score);
+    } else {
+#pragma GCC unroll 8
+      for (size_t v = 0; v < kVectors; ++v) {
+        const V scores = load<V>(row + at + v * kLanes);
+        const Mask usable = scores < kInfinity<T>;
+        valid &= usable;
+        peak = larger(usable ? scores : none, peak);
+      }
+    }
+    where = peak >= best ? V{} + T(int32_t(at)) : where;
+    best = larger(best, peak);
+  }
+  BestEdge edge = search(size_t(lane_max(best == lane_max(best) ? where : V{})), kStretch);
+  edge.invalid = invalid || lane_sum(~valid) != 0;
+  return edge;
 }
 
 template <class T, size_t kLanes = kBytes / sizeof(T)>

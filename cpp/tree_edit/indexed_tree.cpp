@@ -8,8 +8,8 @@
 namespace sl {
 namespace {
 
-// Three rows of this many 16-byte columns are in use at a time, and should share the L1 cache.
-constexpr size_t kBlockColumns = 640;
+// Three rows of this many 32-byte columns are in use at a time, and should share the L2 cache.
+constexpr size_t kBlockColumns = 4000;
 
 }  // namespace
 
@@ -20,8 +20,10 @@ IndexedTree::IndexedTree(const LabelledTree& tree, const Children& children, boo
   for (size_t at = 0; at < n; ++at) position[order[at]] = uint32_t(at);
 
   std::vector<Path> open;
-  for (auto* list : {&span, &parent_, &kept_before_}) list->reserve(n + 1);
+  for (auto* list : {&parent_, &kept_before_}) list->reserve(n + 1);
   rows.reserve(n);
+  kept_.reserve(n);
+  paths_.reserve(n);
   kept_before_.push_back(0);
   for (uint32_t at = 0; at < n; ++at) {
     const int32_t node = order[at];
@@ -30,51 +32,63 @@ IndexedTree::IndexedTree(const LabelledTree& tree, const Children& children, boo
     const auto degree = uint32_t(children.of(node).size);
     const bool kept = !root && siblings.size > 1;
     const bool keyroot = root || node != siblings[mirrored ? siblings.size - 1 : 0];
-    if (degree == 0) open.push_back({at, at, {kept_before_[at], 0}});
+    if (degree == 0) {
+      const bool hosts = open.size() % simd::kEditNesting == 0;
+      open.push_back({at, at, {kept_before_[at], 0}, hosts ? at : open.back().host});
+    }
     Path& path = open.back();
     path.keyroot = at;
     const uint32_t below = kept_before_[at] - path.forest.first;
     if (degree > 1) path.forest.size = below;
     if (kept) {
-      span.push_back(below + 1);
       const size_t lanes = keyroot ? open.size() - 1 : open.size();
+      kept_.push_back({below + 1, uint32_t(lanes)});
       sweeps += double(runs_of(lanes, simd::kEditLanes));
     }
     rows.push_back({tree.label(node), uint32_t(open.size() - 1), degree, kept, keyroot});
     parent_.push_back(root ? uint32_t(n) : position[tree.heads[node]]);
-    kept_before_.push_back(uint32_t(span.size()));
+    kept_before_.push_back(uint32_t(kept_.size()));
     levels = std::max(levels, open.size());
     if (keyroot) {
-      columns += path.forest.size;
+      if (path.host == path.leaf) columns += path.forest.size;
       paths_.push_back(path);
       open.pop_back();
     }
   }
-  kept_count = span.size();
+  kept_count = kept_.size();
+  widest_block = std::max(kept_count + 1, std::min(kBlockColumns, 2 * size_t(columns)));
 }
 
 void IndexedTree::build_blocks() {
   if (!blocks.empty()) return;
   places.resize(size());  // in postorder, until the end of this function
-  std::vector<Path*> starts;
-  for (Path& path : paths_) {
-    const size_t width = path.forest.size > 0 ? path.forest.size + 1 : 0;
-    if (blocks.empty() || (width > 0 && blocks.back().columns + width > kBlockColumns)) {
-      blocks.emplace_back();
-      starts.push_back(&path);
-    }
-    blocks.back().columns += width;
-    for (uint32_t at = path.leaf; at <= path.keyroot; at = parent_[at]) {
-      places[at] = {rows[at].label, uint32_t(blocks.size() - 1), 0};
-    }
-  }
-  starts.push_back(paths_.data() + paths_.size());
+  share_out_paths();
   give_slots();
   link_nodes();
-  for (size_t b = 0; b < blocks.size(); ++b) lay_out_forests(blocks[b], starts[b], starts[b + 1]);
+  lay_out_forests();
   std::sort(places.begin(), places.end(), [](const Place& x, const Place& y) {
     return std::tie(x.label, x.block) < std::tie(y.label, y.block);
   });
+}
+
+// A node's block is never before its children's, and a forest's is that of its host.
+void IndexedTree::share_out_paths() {
+  blocks.emplace_back();
+  for (const Path& path : paths_) {
+    if (path.forest.size > 0 && path.host == path.leaf) {
+      const size_t width = path.forest.size + 1;
+      const size_t taken = blocks.back().columns;
+      if (taken > 0 && taken + width > kBlockColumns) blocks.emplace_back();
+      blocks.back().columns += width;
+    }
+    places[path.leaf].block = uint32_t(blocks.size() - 1);
+  }
+  for (const Path& path : paths_) {
+    const uint32_t block = places[path.forest.size > 0 ? path.host : path.leaf].block;
+    for (uint32_t at = path.leaf; at <= path.keyroot; at = parent_[at]) {
+      places[at] = {rows[at].label, block, 0};
+    }
+  }
 }
 
 void IndexedTree::give_slots() {
@@ -109,18 +123,34 @@ void IndexedTree::link_nodes() {
   }
 }
 
-void IndexedTree::lay_out_forests(Block& block, Path* begin, Path* end) {
+void IndexedTree::lay_out_forests() {
+  const auto is_bare = [](const Path& path) { return path.forest.size == 0; };
+  paths_.erase(std::remove_if(paths_.begin(), paths_.end(), is_bare), paths_.end());
   // In order of size, the exits of the loops over forests are easy to predict.
-  std::sort(begin, end, [](const Path& x, const Path& y) { return x.forest.size < y.forest.size; });
-  uint32_t column = 0;
-  for (const Path* path = begin; path < end; ++path) {
-    if (path->forest.size == 0) continue;
-    block.forests.push_back(path->forest);
-    for (uint32_t at = path->leaf; at <= path->keyroot; at = parent_[at]) {
-      if (rows[at].children < 2) continue;
-      block.branching.push_back({places[at].slot, column + kept_before_[at] - path->forest.first});
+  std::sort(paths_.begin(), paths_.end(),
+            [](const Path& x, const Path& y) { return x.forest.size > y.forest.size; });
+  // By a host's leaf: how far each of its kept nodes' columns lies from that node's index.
+  std::vector<int64_t> shift(size());
+  for (const Path& path : paths_) {
+    Block& block = blocks[places[path.leaf].block];
+    const simd::Forest forest = path.forest;
+    const uint32_t level = rows[path.leaf].level;
+    const auto cell_of = [&](int64_t kept) {
+      return uint32_t((kept + shift[path.host]) * simd::kEditCells);
+    };
+    if (path.host == path.leaf) {  // which is larger than its guests, and so comes before them
+      block.forests.push_back(forest);
+      shift[path.host] = int64_t(block.nodes.size() + block.forests.size()) - forest.first;
+      for (int64_t kept = forest.first; kept < forest.first + forest.size; ++kept) {
+        const auto nesting = std::min<uint32_t>(kept_[kept].forests - level, simd::kEditNesting);
+        block.nodes.push_back({cell_of(kept - kept_[kept].span), nesting});
+      }
     }
-    column += path->forest.size + 1;
+    const auto lane = uint32_t(level % simd::kEditNesting * simd::kEditLanes);
+    for (uint32_t at = path.leaf; at <= path.keyroot; at = parent_[at]) {
+      if (rows[at].children < 2) continue;
+      block.branching.push_back({places[at].slot, cell_of(int64_t{kept_before_[at]} - 1) + lane});
+    }
   }
 }
 

@@ -2,7 +2,8 @@
 //
 // A *path* runs from a leaf up through first children; its top is a keyroot. A node is *kept* if
 // it has a sibling. Only kept nodes need a row or column of the forest table, because an only
-// child's subtree scores are dominated by its parent's, at the same look-back.
+// child's subtree scores are dominated by its parent's, at the same look-back. A path at every
+// kEditNesting-th level is a *host*: the forests nested in its own share its columns.
 #pragma once
 
 #include <cstdint>
@@ -40,7 +41,7 @@ struct IndexedTree {
       uint32_t slot, kept, size;  // kept nodes that are consecutive in the whole tree too
     };
     struct Branching {
-      uint32_t slot, column;  // where the forest of its children ends
+      uint32_t slot, cell;  // where the forest of its children ends, in the first lane
     };
     struct Link {
       uint32_t child, parent;
@@ -54,7 +55,8 @@ struct IndexedTree {
     std::vector<Link> only_children;  // in postorder
     std::vector<Link> earlier;        // children in earlier blocks, by index among kept nodes
     std::vector<simd::Forest> forests;
-    size_t columns = 1;
+    std::vector<simd::EditColumn> nodes;  // of those forests
+    size_t columns = 0;
   };
 
   struct Place {
@@ -72,22 +74,29 @@ struct IndexedTree {
   std::vector<Row> rows;
   std::vector<Block> blocks;
   std::vector<Place> places;  // of all nodes, in order of label and then of block
-  std::vector<uint32_t> span;  // kept nodes in each kept node's subtree
   size_t kept_count = 0, levels = 0;
-  double sweeps = 0;   // vector passes over the columns, as the row tree
-  double columns = 0;  // in all forests, as the column tree
+  double sweeps = 0;        // vector passes over the columns, as the row tree
+  double columns = 0;       // in all blocks, as the column tree
+  size_t widest_block = 0;  // at most
 
  private:
   struct Path {
     uint32_t leaf, keyroot;  // postorder positions
     simd::Forest forest;
+    uint32_t host;  // the leaf of the path in whose columns this one's forest lies
+  };
+  struct Kept {
+    uint32_t span;     // kept nodes in its subtree
+    uint32_t forests;  // that hold it
   };
 
+  void share_out_paths();
   void give_slots();
   void link_nodes();
-  void lay_out_forests(Block& block, Path* begin, Path* end);
+  void lay_out_forests();
 
-  std::vector<Path> paths_;                     // in their keyroots' postorder
+  std::vector<Path> paths_;  // in their keyroots' postorder
+  std::vector<Kept> kept_;
   std::vector<uint32_t> parent_, kept_before_;  // by postorder position
 };
 

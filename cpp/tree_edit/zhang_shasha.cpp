@@ -43,7 +43,7 @@ class Solver {
       : a_(*plan.rows), b_(*plan.columns), edit_row_(edit_row), stop_(stop) {
     size_t columns = 0;
     for (const Block& block : b_.blocks) columns = std::max(columns, block.columns);
-    row_cells_ = round_up(columns * kEditLanes, kCacheLine / sizeof(uint16_t));
+    row_cells_ = round_up(columns * simd::kEditCells, kCacheLine / sizeof(uint16_t));
     stack_.resize(a_.levels + 1);
     size_t rows = 1;
     for (size_t depth = 0; depth <= a_.levels; ++depth) rows += lane_groups(depth);
@@ -84,6 +84,7 @@ class Solver {
     for (size_t i = 0; i < a_.size(); ++i) {
       const IndexedTree::Row& row = a_.rows[i];
       Cell* subtree = table_ + i * b_.kept_count;
+      if (i + 1 < a_.size()) prefetch(block, subtree + b_.kept_count);
       // Each open path has a row of scores: the best subtree(child of i, j), and then i's own.
       Cell* scores = scores_.data() + row.level * count;
       if (row.children == 0) {
@@ -113,11 +114,20 @@ class Solver {
     }
   }
 
+  // The table is too large for the cache, and a block uses only a part of each row.
+  static void prefetch(const Block& block, const Cell* subtree) {
+    for (const simd::Forest& forest : block.forests) {
+      for (size_t j = 0; j < forest.size; j += kCacheLine / sizeof(Cell)) {
+        __builtin_prefetch(subtree + forest.first + j);
+      }
+    }
+  }
+
   // For a row node with several children. A column leaf's entry is always zero.
   void find_inside(const Block& block, const IndexedTree::Row& row, const Cell* below) {
     Cell* inside = inside_.data();
     const Cell* forests = stack_[row.level + 1][row.level / kEditLanes] + row.level % kEditLanes;
-    for (const auto [slot, column] : block.branching) inside[slot] = forests[column * kEditLanes];
+    for (const auto [slot, cell] : block.branching) inside[slot] = forests[cell];
     for (const auto [child, parent] : block.only_children) {
       inside[parent] = std::max(inside[child], below[child]);
     }
@@ -181,8 +191,8 @@ class Solver {
     const size_t lanes = row.keyroot ? row.level : row.level + 1;
     for (size_t g = 0; g < lane_groups(lanes); ++g) {
       const Cell* before = g < earlier.size() ? earlier[g] : zeros_;
-      edit_row_(block.forests.data(), block.forests.size(), b_.span.data(), subtree, before,
-                fresh ? before : latest[g], latest[g], lanes - g * kEditLanes);
+      edit_row_(block.forests.data(), block.forests.size(), block.nodes.data(),
+                {subtree, before, fresh ? before : latest[g], latest[g], lanes - g * kEditLanes});
       if (row.keyroot) std::swap(earlier[g], latest[g]);
     }
   }
@@ -203,7 +213,9 @@ EditPlan estimate(const IndexedTree& rows, const IndexedTree& columns) {
   const double n = double(rows.size());
   const double m = double(columns.size());
   const double kept = double(columns.kept_count + 1);
-  const double cells = n * kept + stack_rows(rows) * kept * kEditLanes + m * double(rows.levels);
+  const double cells = n * kept +
+                       stack_rows(rows) * double(columns.widest_block * simd::kEditCells) +
+                       m * double(rows.levels);
   const double cell_bytes = fits_16_bits(rows, columns) ? sizeof(uint16_t) : sizeof(uint32_t);
   const double forest_steps = rows.sweeps * columns.columns;
   const double subtree_steps = n * m / 2;

@@ -125,3 +125,34 @@ def test_a_masked_score_is_no_edge(rng):
     scores[mask] += 100
     found = sl.max_arborescence(np.ma.masked_array(scores, mask))
     np.testing.assert_equal(found, sl.max_arborescence(np.where(mask, -np.inf, scores)))
+
+
+def undirected_total(scores):
+    """Prim's algorithm."""
+    inside, best, total = np.arange(len(scores)) == 0, scores[0].astype("f8"), 0
+    while not inside.all():
+        node = np.where(inside, -np.inf, best).argmax()
+        total += best[node]
+        inside[node] = True
+        best = np.maximum(best, scores[node])
+    return total
+
+
+@every_layout
+@pytest.mark.parametrize("n", [129, 512, 583])
+def test_long_rows(isa, rng, dtype, order, n):
+    x = rng.integers(3, size=(n, 6))
+    scores = (-((x[:, None] - x) ** 2).sum(-1)).astype(dtype, order=order)
+    forward = np.where(np.tri(n, k=-1), -np.inf, scores).copy(order)
+    assert_array_equal(sl.max_arborescence(forward, root=0)[0], sl.forward_trees(x))
+
+    noise = rng.normal(size=(n, n))
+    scores = (noise + noise.T).astype(dtype, order=order)
+    best = undirected_total(scores)
+    np.fill_diagonal(scores, np.nan)
+    assert sl.max_arborescence(scores, root=n // 2)[1] == pytest.approx(best, abs=1e-9)
+    for head in range(1, n, 37):
+        broken = scores.copy(order)
+        broken[head, 0] = np.nan
+        with pytest.raises(ValueError, match=f"from node {head} to node 0 is NaN"):
+            sl.max_arborescence(broken, root=n - 2)

@@ -14,12 +14,13 @@ EXPECTED = json.loads((TREES / "expected.json").read_text())
 @pytest.mark.parametrize(
     ("method", "slow"), [("zhang-shasha", reference.tree_edit), ("top-down", reference.top_down)]
 )
-def test_random_trees_equal_the_reference(isa, rng, method, slow):
+@pytest.mark.parametrize("hold", [list, np.array], ids=["read by the binding", "read by Python"])
+def test_random_trees_equal_the_reference(isa, rng, method, slow, hold):
     for _ in range(200):
         a, b = (reference.random_tree(rng, rng.integers(1, 22)) for _ in range(2))
         alphabet = rng.choice([1, 3, 20])
         x, y = (rng.integers(alphabet, size=len(tree)) for tree in (a, b))
-        found = sl.tree_edit_distance(a, b, labels_a=x, labels_b=y, method=method)
+        found = sl.tree_edit_distance(a, b, labels_a=hold(x), labels_b=hold(y), method=method)
         assert found == slow(reference.nested(a, x), reference.nested(b, y))
 
 
@@ -38,6 +39,35 @@ def test_real_trees(isa, name):
         assert sl.tree_edit_distance(a, b) == pair["zhang_shasha"]
         assert sl.tree_edit_distance(a, b, method="top-down") == pair["top_down"]
         assert sl.edge_edit_distance(a, b) == pair["edge_edit"]
+
+
+@pytest.mark.parametrize(("alphabet", "expected"), [(1, 2870), (7, 4551), (500, 5494)])
+def test_repeated_labels_in_trees_of_several_blocks(isa, alphabet, expected):
+    """The distances are x-ted 0.2.0's."""
+    a, b = np.load(TREES / "smollm2-135m_4096.npy")[[2, 28]]
+    labels = np.arange(len(a)) % alphabet
+    assert sl.tree_edit_distance(a, b, labels_a=labels, labels_b=labels) == expected
+
+
+def test_every_way_to_hold_a_pair_gives_one_distance(rng):
+    ways = [
+        np.ndarray.tolist,
+        tuple,
+        np.int32,
+        np.int64,
+        np.uint8,
+        lambda heads: heads.astype(">i4"),
+        lambda heads: np.repeat(heads, 2)[::2],
+        lambda heads: np.append(heads, -1),
+    ]
+    for nodes in (1, 2, 31, 32, 33):
+        a, b = (np.array(reference.random_tree(rng, nodes)) for _ in range(2))
+        labels = [int(label) for label in rng.integers(nodes, size=nodes)]
+        expected = reference.tree_edit(
+            reference.nested(a, labels), reference.nested(b, range(nodes))
+        )
+        for hold in ways:
+            assert sl.tree_edit_distance(hold(a), hold(b), labels_a=labels) == expected
 
 
 def test_worked_examples():
@@ -84,6 +114,9 @@ def test_edges_equal_set_differences(rng):
     [
         ([0, 5], "node 1 has head 5"),
         ([0, 2**32], "out of range"),
+        (np.array([0, 2**32]), "out of range"),
+        ([False, False], "integer"),
+        (np.ma.array([0, 0], mask=[0, 1]), "masked"),
         ([-1, 0], "node 0 has head -1"),
         ([0, 2, 1], "cycle"),
         ([0.0, 0.0], "integer"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -60,21 +61,20 @@ def max_arborescence(
     ValueError
         For NaN or +inf, a matrix that is not square, or a graph with no such tree.
     """
+    root, single = _rooting(root, forest, single_child)
+    if threads is not None:
+        as_count(threads, "threads")
+    if lengths is None and root < MAX_NODES:
+        plain = _core.plain_arborescence(scores, root, single, False)
+        if plain is not None:
+            heads, total = plain
+            return heads, cast("Floats", np.float64(total))
     array = as_square(scores, "scores")
     batch = array.shape[:-2]
     nodes = array.shape[-1]
     counts = as_lengths(lengths, batch, nodes)
-    if root is None:
-        if single_child:
-            raise ValueError("single_child needs a fixed root: pass root=")
-        root = _FREE_ROOT
-        single = not forest
-    else:
-        root = as_count(root, "root", minimum=0)
-        if forest:
-            raise ValueError("forest needs a free root: leave root= out")
+    if root != _FREE_ROOT:
         _check_root(root, counts, batch, nodes)
-        single = bool(single_child)
     graphs = _kernel_scores(array)
     try:
         heads, totals = _core.max_arborescences(graphs, counts, root, single, thread_count(threads))
@@ -85,6 +85,17 @@ def max_arborescence(
         raise ValueError(f"{_item(graph, batch)}there is no spanning tree: {cause}") from None
     # Indexing with () gives a scalar for a single graph, and leaves a batch as it is.
     return heads.reshape(*batch, nodes), totals.reshape(batch)[()]
+
+
+def _rooting(root: int | None, forest: bool, single_child: bool) -> tuple[int, bool]:
+    """The kernel's root, and whether only one edge may leave it."""
+    if root is None:
+        if single_child:
+            raise ValueError("single_child needs a fixed root: pass root=")
+        return _FREE_ROOT, not forest
+    if forest:
+        raise ValueError("forest needs a free root: leave root= out")
+    return as_count(root, "root", minimum=0), bool(single_child)
 
 
 def _check_root(root: int, counts: Integers, batch: tuple[int, ...], nodes: int) -> None:

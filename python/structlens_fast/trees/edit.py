@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from structlens_fast import _core
 from structlens_fast._arrays import as_array
-from structlens_fast._checks import check_choice, thread_count
+from structlens_fast._checks import as_count, check_choice, thread_count
 from structlens_fast._types import Heads, Integers
 from structlens_fast.trees.heads import as_tree, as_trees
 
@@ -47,6 +47,11 @@ def tree_edit_distance(
         If the heads are not a tree, or the pair is past the limits on time or memory.
     """
     check_choice(method, METHODS, "method")
+    if threads is not None:
+        as_count(threads, "threads")
+    distance = _core.plain_distance(a, b, labels_a, labels_b, METHODS[method])
+    if distance is not None:
+        return distance
     a = as_array(a, "a")
     b = as_array(b, "b")
     trees = [as_tree(a, "a"), as_tree(b, "b")]
@@ -57,10 +62,7 @@ def tree_edit_distance(
             _encode(labels_a, len(trees[0]), len(a), codes, "labels_a"),
             _encode(labels_b, len(trees[1]), len(b), codes, "labels_b"),
         ]
-    distances = _core.tree_distances(
-        trees, labels, _ONE_PAIR, METHODS[method], thread_count(threads)
-    )
-    return int(distances[0])
+    return int(_core.tree_distances(trees, labels, _ONE_PAIR, METHODS[method], 1)[0])
 
 
 def _encode(

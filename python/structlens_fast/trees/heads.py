@@ -14,6 +14,9 @@ PADDING = -1
 
 def as_tree(heads: ArrayLike, name: str, *, forest: bool = False) -> Heads:
     """A checked int32 copy of one tree's heads, without its trailing padding."""
+    plain = _core.plain_tree(heads, forest)
+    if plain is not None:
+        return plain
     array = as_array(heads, name)
     if array.ndim != 1:
         raise ValueError(f"{name} must have shape [nodes], not {list(array.shape)}")

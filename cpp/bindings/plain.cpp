@@ -1,0 +1,67 @@
+#include "bindings/plain.h"
+
+namespace sl {
+namespace {
+
+constexpr int64_t kNotANode = -1;
+
+// `head_of` gives each entry as an int64.
+template <class HeadOf>
+std::optional<std::vector<int32_t>> checked(py::ssize_t nodes, bool forest, HeadOf head_of) {
+  if (nodes > INT32_MAX) return {};
+  std::vector<int32_t> heads(nodes);
+  size_t roots = 0;
+  for (py::ssize_t node = 0; node < nodes; ++node) {
+    const int64_t head = head_of(node);
+    if (head < 0 || head >= nodes) return {};
+    if (head == node) ++roots;
+    heads[node] = int32_t(head);
+  }
+  if (roots == 0 || (roots > 1 && !forest)) return {};
+  if (find_cycle({heads.data(), heads.size()}) >= 0) return {};
+  return heads;
+}
+
+template <class T>
+std::optional<std::vector<int32_t>> from_array(py::handle value, bool forest) {
+  const auto array = py::reinterpret_borrow<py::array_t<T, 0>>(value);
+  if (array.ndim() != 1) return {};
+  return checked(array.shape(0), forest, array.template unchecked<1>());
+}
+
+}  // namespace
+
+std::optional<std::vector<int32_t>> plain_heads(py::handle value, bool forest) {
+  if (PyList_CheckExact(value.ptr())) {
+    return checked(PyList_GET_SIZE(value.ptr()), forest, [&](py::ssize_t node) -> int64_t {
+      PyObject* head = PyList_GET_ITEM(value.ptr(), node);
+      int overflow;  // which also gives -1
+      return PyLong_CheckExact(head) ? PyLong_AsLongLongAndOverflow(head, &overflow) : kNotANode;
+    });
+  }
+  if (is_plain_array<int32_t>(value)) return from_array<int32_t>(value, forest);
+  if (is_plain_array<int64_t>(value)) return from_array<int64_t>(value, forest);
+  return {};
+}
+
+std::optional<std::vector<int32_t>> plain_labels(py::handle value, size_t nodes, py::dict& codes) {
+  PyObject* given = value.ptr();
+  const bool is_sequence =
+      PyList_CheckExact(given) || PyTuple_CheckExact(given) || PyUnicode_CheckExact(given);
+  if (!is_sequence && !value.is_none()) return {};
+  // A tuple, because hashing a label runs its own code, which could change a list.
+  const py::tuple labels =
+      is_sequence ? py::tuple(py::reinterpret_borrow<py::object>(value)) : py::tuple(nodes);
+  if (labels.size() != nodes) return {};
+  std::vector<int32_t> numbers(nodes);
+  for (size_t node = 0; node < nodes; ++node) {
+    const py::object label = is_sequence ? py::object(labels[node]) : py::int_(node);
+    const py::int_ unused(codes.size());
+    PyObject* number = PyDict_SetDefault(codes.ptr(), label.ptr(), unused.ptr());
+    if (!number) throw py::error_already_set();
+    numbers[node] = int32_t(PyLong_AsLong(number));
+  }
+  return numbers;
+}
+
+}  // namespace sl
