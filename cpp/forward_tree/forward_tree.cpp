@@ -85,7 +85,7 @@ class TreeBuilder {
     const double per_entry = kNanosecondsPerEntryPass + kNanosecondsPerProduct * rows;
     threads = useful_threads(threads, per_entry * rows * width_);
     if (scratch_.size() < size_t(threads)) scratch_.resize(threads);
-    const bool narrow = kernels_.int8.bytes > 0 && width_ <= kWidestForInt8;
+    const bool narrow = kernels_.int8.block_bytes > 0 && width_ <= kWidestForInt8;
     quantise(narrow ? kernels_.int8 : kernels_.int16, threads);
 
     size_t panels = runs_of(rows, kPanel);
@@ -114,12 +114,14 @@ class TreeBuilder {
     int32_t head = -1;
   };
 
+  size_t row_bytes() const { return width_ / simd::kRotationBlock * filter_->block_bytes; }
+
   void quantise(const simd::Filter& filter, int threads) {
     filter_ = &filter;
     const T scale = layer_.scale_to(kFilterExponent);
     to_filter_units_ = simd::kRotationGain * (scale / layer_.exact_scale());
     const std::vector<T> centre = robust_centre(layer_, groups_, scale);
-    const size_t bytes = width_ * filter.bytes;
+    const size_t bytes = row_bytes();
     integers_.reserve(groups_.size() * bytes);
     info_.resize(groups_.size());
     for_row_runs(groups_.size(), width_, threads, stop_, [&](size_t begin, size_t end) {
@@ -145,7 +147,7 @@ class TreeBuilder {
       panel.error[lane] = info.error;
       panel.bound[lane] = std::numeric_limits<float>::infinity();
     }
-    const size_t bytes = width_ * filter_->bytes;
+    const size_t bytes = row_bytes();
     panel.packed = scratch.packed.reserve(kPanel * bytes);
     filter_->pack(integers_.data() + panel.first * bytes, panel.count, width_,
                   scratch.packed.data());

@@ -4,12 +4,11 @@
 // of them, so that no float32 here overflows and every dot product fits 32 bits.
 #pragma once
 
-#include "simd/vectors.h"
+#include "simd/formats.h"
 
 namespace sl::simd {
 namespace {
 
-constexpr size_t kWord = sizeof(int32_t);  // the bytes that one lane multiplies at a time
 // Adding and subtracting this rounds a float32 below 2^22 to the nearest integer.
 constexpr float kRounder = 0x1.8p23f;
 // A floor for steps and errors, which keeps their products away from underflow.
@@ -25,59 +24,6 @@ constexpr double kNormMargin = 0x1p-20;
 // Adding this share of both norms turns that lower bound into an upper one.
 constexpr float kBoundWidth = 0x1p-18f;
 
-// Each multiply_add sums, per 32-bit lane, the products of the integers packed in that lane.
-struct Int16 {
-  using Integer = int16_t;
-  static constexpr int32_t kQueryBias = 0;
-  // Scaling by length, not by peak, is what keeps the dot product within 32 bits.
-  static constexpr float kLength = 30000;
-  static float step(float /*peak*/, float length) { return length / kLength; }
-
-  static SL_INLINE Ints multiply_add(Ints sum, Ints queries, Ints key) {
-    using Wrapping = Vec<uint32_t>;
-#if defined(__AVX512VNNI__)
-    // GCC 12 copies the accumulator around the intrinsic, which spills the register tile.
-    asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(queries), "v"(key));
-    const Wrapping products = {};
-#elif defined(__AVX512F__)
-    const auto products = Wrapping(_mm512_madd_epi16(__m512i(queries), __m512i(key)));
-#elif defined(__AVX2__)
-    const auto products = Wrapping(_mm256_madd_epi16(__m256i(queries), __m256i(key)));
-#elif defined(__SSE2__)
-    const auto products = Wrapping(_mm_madd_epi16(__m128i(queries), __m128i(key)));
-#elif defined(__aarch64__)
-    const auto q = int16x8_t(queries), k = int16x8_t(key);
-    const auto products =
-        Wrapping(vpaddq_s32(vmull_s16(vget_low_s16(q), vget_low_s16(k)), vmull_high_s16(q, k)));
-#else
-    const auto low = [](Ints v) { return Ints(Wrapping(v) << 16) >> 16; };
-    const auto products = Wrapping(low(queries) * low(key) + (queries >> 16) * (key >> 16));
-#endif
-    return Ints(Wrapping(sum) + products);
-  }
-};
-
-#if defined(__AVX512VNNI__) || defined(__ARM_FEATURE_DOTPROD)
-#define SL_HAS_INT8 1
-struct Int8 {
-  using Integer = int8_t;
-  static float step(float peak, float /*length*/) { return peak / INT8_MAX; }
-
-#if defined(__AVX512VNNI__)
-  static constexpr int32_t kQueryBias = 128;  // vpdpbusd takes one operand unsigned
-  static SL_INLINE Ints multiply_add(Ints sum, Ints queries, Ints key) {
-    asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(queries), "v"(key));
-    return sum;
-  }
-#else
-  static constexpr int32_t kQueryBias = 0;
-  static SL_INLINE Ints multiply_add(Ints sum, Ints queries, Ints key) {
-    return Ints(vdotq_s32(int32x4_t(sum), int8x16_t(queries), int8x16_t(key)));
-  }
-#endif
-};
-#endif
-
 // The register tile: kTileVectors * kTileKeys accumulators, plus operands, fill the registers.
 #if defined(__AVX512F__)
 constexpr size_t kTileVectors = 4, kTileKeys = 6;
@@ -87,6 +33,11 @@ constexpr size_t kTileVectors = 4, kTileKeys = 5;
 constexpr size_t kTileVectors = 2, kTileKeys = 5;
 #endif
 constexpr size_t kTileLanes = kTileVectors * kFloats;
+
+template <class Format>
+constexpr size_t row_bytes(size_t width) {
+  return width / kRotationBlock * Format::kBlockBytes;
+}
 
 template <class Format>
 Quantised quantise(float* rotated, size_t width, void* out) {
@@ -99,7 +50,7 @@ Quantised quantise(float* rotated, size_t width, void* out) {
   }
   const float summing_slack = kRootSlack + float(width) * kErrorPerTerm;
   const float length = __builtin_sqrtf(lane_sum(squares) * summing_slack);
-  const float step = larger(Format::step(lane_max(peaks), length), kTiny);
+  const float step = larger(Format::step({rotated, width, lane_max(peaks), length}), kTiny);
 
   Floats residuals = {};
   for (size_t k = 0; k < width; k += kFloats) {
@@ -111,11 +62,16 @@ Quantised quantise(float* rotated, size_t width, void* out) {
   auto* __restrict integers = static_cast<typename Format::Integer*>(out);
   int32_t sum = 0;
   int32_t norm = 0;
-  for (size_t k = 0; k < width; ++k) {
-    const auto value = int32_t(rotated[k]);
-    integers[k] = typename Format::Integer(value);
-    sum += value;
-    norm += value * value;
+  const size_t run = Format::kCancelsBias ? kRotationBlock : width;
+  for (size_t block = 0; block < width; block += run) {
+    for (size_t k = 0; k < run; ++k) {
+      const auto value = int32_t(rotated[block + k]);
+      integers[k] = typename Format::Integer(value);
+      sum += value;
+      norm += value * value;
+    }
+    if constexpr (Format::kCancelsBias) Format::finish_block(integers);
+    integers += row_bytes<Format>(run) / sizeof(*integers);
   }
   const float error =
       step * __builtin_sqrtf(lane_sum(residuals)) * summing_slack + length * kRotationError + kTiny;
@@ -124,44 +80,60 @@ Quantised quantise(float* rotated, size_t width, void* out) {
 
 template <class Format>
 void pack(const void* rows, size_t count, size_t width, void* packed) {
-  constexpr uint32_t kBiasOfEachByte = 0x01010101u * Format::kQueryBias;
-  const size_t words = width * sizeof(typename Format::Integer) / kWord;
+  using Bytes = Vec<uint8_t, kWord>;
+  const size_t words = row_bytes<Format>(width) / kWord;
   for (size_t lane = 0; lane < kPanel; ++lane) {
     const size_t row = smaller(lane, count - 1);  // spare lanes repeat the last row
     const size_t tile = lane / kTileLanes;
     const char* from = static_cast<const char*>(rows) + kWord * words * row;
     char* to = static_cast<char*>(packed) + kWord * (tile * kTileLanes * words + lane % kTileLanes);
     for (size_t k = 0; k < words; ++k) {
-      store(to + kWord * k * kTileLanes, load<uint32_t>(from + kWord * k) ^ kBiasOfEachByte);
+      store(to + kWord * k * kTileLanes, load<Bytes>(from + kWord * k) + Format::kQueryBias);
     }
   }
 }
 
 using Tile = Ints[kTileKeys][kTileVectors];
 
+template <class Visit>
+SL_INLINE void for_each_sum(Visit visit) {
+#pragma GCC unroll 6
+  for (size_t r = 0; r < kTileKeys; ++r) {
+#pragma GCC unroll 4
+    for (size_t v = 0; v < kTileVectors; ++v) visit(r, v);
+  }
+}
+
+// Adds the products of the rows' bytes from `begin` to `end`.
+template <class Format>
+SL_INLINE void add_products(const char* queries, const char* const* keys, size_t begin, size_t end,
+                            Tile& sums) {
+  for (size_t k = begin; k < end; k += kWord) {
+    for_each_sum([&](size_t r, size_t v) __attribute__((always_inline)) {
+      const Ints query = load<Ints>(queries + k * kTileLanes + v * kBytes);
+      sums[r][v] = Format::multiply_add(sums[r][v], query, Ints{} + load<int32_t>(keys[r] + k));
+    });
+  }
+}
+
 // Not inlined, so that the accumulators get every register.
 template <class Format>
 __attribute__((noinline)) void dot_tile(const char* queries, const char* const* keys, size_t bytes,
                                         Tile& out) {
   Tile sums = {};
-  for (size_t k = 0; k < bytes; k += kWord) {
-    Ints query[kTileVectors];
-#pragma GCC unroll 4
-    for (size_t v = 0; v < kTileVectors; ++v) query[v] = load<Ints>(queries + v * kBytes);
-    queries += kWord * kTileLanes;
-#pragma GCC unroll 6
-    for (size_t r = 0; r < kTileKeys; ++r) {
-      const Ints key = Ints{} + load<int32_t>(keys[r] + k);
-#pragma GCC unroll 4
-      for (size_t v = 0; v < kTileVectors; ++v) {
-        sums[r][v] = Format::multiply_add(sums[r][v], query[v], key);
-      }
+  if constexpr (Format::kCancelsBias) {
+    for_each_sum([&](size_t r, size_t v) { out[r][v] = Ints{}; });
+    const auto ones = Ints(Vec<int16_t>{} + 1);
+    for (size_t begin = 0; begin < bytes; begin += Format::kBlockBytes) {
+      const size_t end = begin + kRotationBlock;
+      for_each_sum([&](size_t r, size_t v) { sums[r][v] = Ints{} + load<int32_t>(keys[r] + end); });
+      add_products<Format>(queries, keys, begin, end, sums);
+      for_each_sum(
+          [&](size_t r, size_t v) { out[r][v] = Int16::multiply_add(out[r][v], sums[r][v], ones); });
     }
-  }
-#pragma GCC unroll 6
-  for (size_t r = 0; r < kTileKeys; ++r) {
-#pragma GCC unroll 4
-    for (size_t v = 0; v < kTileVectors; ++v) out[r][v] = sums[r][v];
+  } else {
+    add_products<Format>(queries, keys, 0, bytes, sums);
+    for_each_sum([&](size_t r, size_t v) { out[r][v] = sums[r][v]; });
   }
 }
 
@@ -171,10 +143,11 @@ template <class Format>
 SL_INLINE Hit* test_key(Panel& panel, size_t base, size_t key, Quantised info, const Ints* dots,
                         uint64_t later, Hit* hits) {
   alignas(64) float squared[kTileLanes];
+  constexpr uint32_t kBias = Format::kCancelsBias ? 0 : Format::kQueryBias;
   uint64_t close = 0;
   for (size_t v = 0; v < kTileVectors; ++v) {
     const size_t at = base + v * kFloats;
-    const auto dot = Ints(Vec<uint32_t>(dots[v]) - uint32_t(Format::kQueryBias) * info.sum);
+    const auto dot = Ints(Vec<uint32_t>(dots[v]) - kBias * info.sum);
     const Floats low =
         load<Floats>(panel.norm + at) + info.norm -
         load<Floats>(panel.step + at) * (2 * info.step) * __builtin_convertvector(dot, Floats);
@@ -199,7 +172,7 @@ SL_INLINE Hit* test_key(Panel& panel, size_t base, size_t key, Quantised info, c
 template <class Format>
 size_t scan(Panel& panel, const void* rows, const Quantised* info, size_t width, size_t begin,
             size_t end, Hit* hits) {
-  const size_t bytes = width * sizeof(typename Format::Integer);
+  const size_t bytes = row_bytes<Format>(width);
   const uint64_t present = ~uint64_t{0} >> (kPanel - panel.count);
   Hit* next = hits;
   while (end > begin) {
@@ -225,7 +198,7 @@ size_t scan(Panel& panel, const void* rows, const Quantised* info, size_t width,
 }
 
 template <class Format>
-constexpr Filter kFilter = {sizeof(typename Format::Integer), quantise<Format>, pack<Format>,
+constexpr Filter kFilter = {Format::kBlockBytes, quantise<Format>, pack<Format>,
                             scan<Format>};
 
 #ifdef SL_HAS_INT8

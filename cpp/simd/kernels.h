@@ -58,7 +58,7 @@ struct Hit {
 };
 
 struct Filter {
-  size_t bytes;  // per integer; 0 if this instruction set lacks the filter
+  size_t block_bytes;  // for kRotationBlock integers; 0 if this instruction set lacks the filter
   // Overwrites `rotated`.
   Quantised (*quantise)(float* rotated, size_t width, void* out);
   // Interleaves `count` rows into kPanel lanes.

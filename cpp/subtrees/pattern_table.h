@@ -33,6 +33,18 @@ struct LayerSet {
     return total;
   }
 
+  bool has_at_least(int members) const {
+    if (members != 2) return count() >= members;
+    // The default support, which needs no count: two bits in one word, or one each in two.
+    uint64_t past_lowest = 0;
+    int occupied = 0;
+    for (uint64_t x : words) {
+      past_lowest |= x & (x - 1);
+      if (x != 0) ++occupied;
+    }
+    return past_lowest != 0 || occupied > 1;
+  }
+
   // The largest difference between consecutive members.
   int absence() const {
     int longest = 0;
@@ -87,14 +99,22 @@ class TableProduct {
   TableProduct(int max_size, int min_support, uint32_t modulus, Stop& stop)
       : max_size_(max_size), min_support_(min_support), modulus_(modulus), stop_(stop) {}
 
-  Table<kWords> operator()(const Table<kWords>& a, const Table<kWords>& b) {
+  // With `complete`, patterns of the largest size are added to it and left out of the table. They
+  // are most of all, and nothing is built on them.
+  Table<kWords> operator()(const Table<kWords>& a, const Table<kWords>& b,
+                           double* complete = nullptr) {
     found_.clear();
     rehash(a.size() + b.size());
     for (const auto& x : a) {
       for (const auto& y : b) {
         if (x.size + y.size > max_size_) break;
         const LayerSet<kWords> layers = x.layers & y.layers;
-        if (layers.count() >= min_support_) add(layers, x.size + y.size, x.count * y.count);
+        if (!layers.has_at_least(min_support_)) continue;
+        if (complete && x.size + y.size == max_size_) {
+          *complete = sum(*complete, x.count * y.count);
+        } else {
+          add(layers, x.size + y.size, x.count * y.count);
+        }
       }
       charge(b.size());
     }
@@ -153,6 +173,8 @@ class TableProduct {
     }
   }
 
+  double sum(double a, double b) const { return modulus_ ? double(uint64_t(a + b) % modulus_) : a + b; }
+
   void add(const LayerSet<kWords>& layers, int size, double count) {
     uint32_t& held = slots_[slot_of(layers, size)];
     if (held == 0) {
@@ -160,7 +182,7 @@ class TableProduct {
       held = uint32_t(found_.size());
     }
     double& total = found_[held - 1].count;
-    total = modulus_ ? double(uint64_t(total + count) % modulus_) : total + count;
+    total = sum(total, count);
     if (2 * found_.size() > slots_.size()) rehash(found_.size());
   }
 

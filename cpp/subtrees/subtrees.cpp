@@ -13,6 +13,8 @@ namespace {
 // Families are culled to the best once they pass twice the number wanted, and this many more.
 constexpr size_t kSpareFamilies = 4096;
 
+enum class Goal { kCount, kSearch };
+
 template <size_t kWords>
 class Miner {
   using Layers = LayerSet<kWords>;
@@ -36,7 +38,7 @@ class Miner {
   };
 
  public:
-  Miner(const Mining& mining, uint32_t modulus, Stop& stop)
+  Miner(const Mining& mining, Goal goal, uint32_t modulus, Stop& stop)
       : mining_(mining), modulus_(modulus), times_(mining.size, mining.min_support, modulus, stop) {
     const bool forward = collect_edges();
     // In forward trees every child follows its head, so one backward pass completes the tables.
@@ -44,10 +46,12 @@ class Miner {
     const int passes = forward ? 1 : mining.size;
     for (int pass = 0; pass < passes; ++pass) {
       size_t entries = 0;
+      complete_ = 0;
+      double* complete = goal == Goal::kCount ? &complete_ : nullptr;
       for (size_t node = edges_.size(); node-- > 0;) {
         Counts table;
         if (present_[node].count() >= mining.min_support) table = {{present_[node], 1, 1}};
-        for (const Edge& edge : edges_[node]) table = times_(optional(edge), table);
+        for (const Edge& edge : edges_[node]) table = times_(optional(edge), table, complete);
         entries += table.size();
         if (entries > times_.kMaxEntries) times_.refuse();
         tables_[node] = std::move(table);
@@ -56,7 +60,7 @@ class Miner {
   }
 
   double count() const {
-    double total = 0;
+    double total = complete_;
     for (const Counts& table : tables_) {
       for (const auto& entry : table) {
         if (entry.size == mining_.size) total += entry.count;
@@ -212,26 +216,28 @@ class Miner {
   std::vector<std::vector<Edge>> edges_;  // by head, in order of child
   std::vector<Counts> tables_;
   std::map<int32_t, Branches> branches_;
+  double complete_ = 0;  // the count of the patterns that the tables leave out
   size_t top_ = 0;
   Pattern current_;
   std::vector<Pattern> found_;
 };
 
 template <class Use>
-auto with_miner(const Mining& mining, uint32_t modulus, Stop& stop, Use use) {
-  if (mining.layers.size() <= kBitsPerWord) return use(Miner<1>(mining, modulus, stop));
-  if (mining.layers.size() <= 3 * kBitsPerWord) return use(Miner<3>(mining, modulus, stop));
-  return use(Miner<16>(mining, modulus, stop));
+auto with_miner(const Mining& mining, Goal goal, uint32_t modulus, Stop& stop, Use use) {
+  if (mining.layers.size() <= kBitsPerWord) return use(Miner<1>(mining, goal, modulus, stop));
+  if (mining.layers.size() <= 2 * kBitsPerWord) return use(Miner<2>(mining, goal, modulus, stop));
+  if (mining.layers.size() <= 3 * kBitsPerWord) return use(Miner<3>(mining, goal, modulus, stop));
+  return use(Miner<16>(mining, goal, modulus, stop));
 }
 
 }  // namespace
 
 double count_subtrees(const Mining& mining, uint32_t modulus, Stop& stop) {
-  return with_miner(mining, modulus, stop, [](auto&& miner) { return miner.count(); });
+  return with_miner(mining, Goal::kCount, modulus, stop, [](auto&& miner) { return miner.count(); });
 }
 
 std::vector<Pattern> top_subtrees(const Mining& mining, size_t top, bool by_absence, Stop& stop) {
-  return with_miner(mining, 0, stop, [&](auto&& miner) { return miner.best(top, by_absence); });
+  return with_miner(mining, Goal::kSearch, 0, stop, [&](auto&& miner) { return miner.best(top, by_absence); });
 }
 
 }  // namespace sl

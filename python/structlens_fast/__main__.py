@@ -1,5 +1,5 @@
 """`python -m structlens_fast`, which is also what torchrun starts."""
 
-from structlens_fast.cli import main
+from structlens_fast.cli import run_as_program
 
-raise SystemExit(main())
+raise SystemExit(run_as_program())

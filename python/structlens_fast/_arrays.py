@@ -67,6 +67,13 @@ def as_states(value: ArrayLike, name: str = "states") -> States:
     return value.detach() if is_tensor(value) else as_array(value, name)
 
 
+def cast_to(states: States, dtype: str) -> States:
+    """`states` themselves, if they have that type already."""
+    if is_tensor(states):
+        return states.to(getattr(namespace(states), dtype))
+    return states.astype(dtype, copy=False)
+
+
 def float64_copy(states: States) -> States:
     if is_tensor(states):
         return states.to(namespace(states).float64, copy=True)

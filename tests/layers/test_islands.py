@@ -27,6 +27,14 @@ def test_agreement_is_over_all_pairs():
     assert found == pytest.approx((np.mean(scores), np.std(scores)))
 
 
+def test_agreement_equals_sklearn_on_many_and_on_trivial_clusterings(rng, monkeypatch):
+    monkeypatch.setattr("structlens_fast.layers.islands._CLUSTERINGS_AT_ONCE", 7)
+    labels = [*map(tuple, rng.integers(3, size=(20, 6))), *[(0,) * 6, tuple(range(6))] * 2]
+    scores = [adjusted_rand_score(a, b) for a, b in itertools.combinations(labels, 2)]
+    found = agreement([sl.Islands(row, (0, 0)) for row in labels])
+    assert found == pytest.approx((np.mean(scores), np.std(scores)))
+
+
 def test_contiguous_share():
     patterns = [sl.Subtree((1, 2), (1, 1), (0, 1)), sl.Subtree((1, 3), (1, 1), (1, 2))]
     patterns.append(sl.Subtree((4, 5), (4, 4), (1,)))

@@ -104,3 +104,33 @@ def test_bad_input():
     x[1, 2, 0] = np.inf
     with pytest.raises(ValueError, match="layer 1, token 2"):
         sl.layer_influence(x, "cos-base")
+
+
+def far_token(x):
+    x[:, 0, 0] = 3e4
+
+
+def far_and_orthogonal_tokens(x):
+    """Their product is what is left when terms of 1e8 cancel."""
+    turn, _ = np.linalg.qr(x[0, :24])
+    x[:, :, :2] = 0
+    x[:, :2] = 1e4 * np.eye(24)[:2]
+    x[:, 2:] *= 1e-4
+    x[:] = x @ turn
+
+
+def large_offset(x):
+    x += 1e5
+
+
+@pytest.mark.parametrize("convert", [np.asarray, torch.tensor])
+@pytest.mark.parametrize("change", [far_token, far_and_orthogonal_tokens, large_offset])
+def test_cka_of_long_samples_is_within_a_millionth(rng, change, convert):
+    x = rng.normal(size=(3, 600, 24)).cumsum(axis=0)
+    change(x)
+    x = x.astype(np.float32)
+    exact = x.astype(np.float64) - np.median(x, axis=1, keepdims=True)
+    expected = [[cka(a, b) for b in exact] for a in exact]
+    assert_allclose(sl.layer_similarity(convert(x), "cka"), expected, atol=1e-6, rtol=0)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert_allclose(sl.layer_similarity(convert(x), "cka"), expected, atol=1e-6, rtol=0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 import warnings
@@ -11,6 +12,7 @@ from structlens_fast.about import MissingExtra, needs_extra
 from structlens_fast.feedback import Notice, printable
 
 _USERS_MISTAKE = 2
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def _one_line(prefix: str, message: object) -> None:
@@ -46,3 +48,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 raise
             _one_line("error", cause)
     return _USERS_MISTAKE
+
+
+def run_as_program() -> int:
+    """`main`, in a process that does nothing else.
+
+    Importing torch and transformers makes a million objects that never die. Looking for garbage
+    among them, again and again and once more at the exit, would take seconds.
+    """
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    status = main()
+    gc.freeze()
+    return status

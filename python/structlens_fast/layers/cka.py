@@ -6,53 +6,114 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from structlens_fast._arrays import as_array, float64_copy, namespace, slices
+from structlens_fast._arrays import as_array, cast_to, is_tensor, namespace, slices
 from structlens_fast._types import Floats, States
 from structlens_fast.layers.tiles import tile_tokens
 
 MIN_TOKENS = 4
 # Relative to a layer's total variance, a Gram matrix this small is rounding error.
 _NEGLIGIBLE = 1e-13
+_CENTRE_SAMPLE = 15
+
+# Products in float32 take half the time. An entry's error is about 2^-24 of the product of its two
+# rows' lengths, and errors average out over the entries. That keeps CKA within 1e-6 if the entries
+# are many, and not far smaller than those products.
+_FEWEST_TOKENS_FOR_FLOAT32 = 512
+_MOST_CANCELLATION = 128
+# TF32, bfloat16 and autocast all round this to 1.
+_FINER_THAN_TF32 = 1 + 2**-16
+_PROBE_SIZE = 128
+
+
+def _median_row(states: States) -> States:
+    """Unlike a mean, this is not dragged by one huge token, and makes a constant layer exactly 0."""
+    sample = states[:: len(states) // _CENTRE_SAMPLE + 1]
+    in_order = sample.sort(0).values if is_tensor(sample) else np.sort(sample, 0)
+    return in_order[len(sample) // 2]
 
 
 class _CentredLayer:
     """A layer that gives tiles of its U-centred Gram matrix, without ever holding all of it."""
 
-    def __init__(self, states: States, tiles: list[slice]) -> None:
+    def __init__(self, states: States, tiles: list[slice], dtype: str) -> None:
         xp = namespace(states)
         n = len(states)
         self._states = states
-        self._scale = max(float(states.max()), -float(states.min())) or 1.0
-        # Subtracting a real row first makes a constant layer exactly zero.
-        self._first = float64_copy(states[0]) / self._scale
-        self._mean = xp.stack([self._shifted(tile).sum(0) for tile in tiles]).sum(0) / n
-        squares = xp.concatenate([xp.square(self.rows(tile)).sum(1) for tile in tiles])
-        self.trace = float(squares.sum())
-        # Off the diagonal, a row of a centred Gram matrix sums to minus its diagonal entry. So
-        # U-centring adds one term for the row and one for the column.
-        self._u_centring = squares / (n - 2) - self.trace / (2 * (n - 1) * (n - 2))
+        self._dtype = dtype
+        is_narrow = states.dtype in (xp.float32, xp.float16, getattr(xp, "bfloat16", xp.float16))
+        self._centring_dtype = dtype if is_narrow else "float64"
+        ends = cast_to(xp.stack([states.min(), states.max()]), self._centring_dtype)
+        peak = abs(ends).max()
+        peak = xp.where(peak == 0, 1, peak)
+        mantissa, _ = xp.frexp(peak)
+        self._scale = peak / (2 * mantissa)  # a power of two, so dividing by it rounds nothing
+        self._centre = cast_to(_median_row(states), self._centring_dtype) / self._scale
 
-    def _shifted(self, tile: slice) -> States:
-        rows = float64_copy(self._states[tile])
-        rows /= self._scale
-        rows -= self._first
-        return rows
+        total = sum(self.rows(tile).sum(0, dtype=xp.float64) for tile in tiles)
+        squares = []
+        row_sums = []
+        for tile in tiles:
+            rows = cast_to(self.rows(tile), "float64")
+            squares.append(xp.einsum("ik,ik->i", rows, rows))
+            row_sums.append(rows @ total - squares[-1])
+        #: The rows' squared lengths.
+        self.squares = xp.concatenate(squares)
+        off_diagonal = xp.concatenate(row_sums)
+        terms = off_diagonal / (n - 2) - off_diagonal.sum() / (2 * (n - 1) * (n - 2))
+        self._u_centring = cast_to(terms, dtype)
 
     def rows(self, tile: slice) -> States:
-        rows = self._shifted(tile)
-        rows -= self._mean
-        return rows
+        rows = cast_to(self._states[tile], self._centring_dtype) / self._scale
+        rows -= self._centre
+        return cast_to(rows, self._dtype)
 
     def gram(self, rows: States, down: slice, across: slice) -> States:
         """One tile, flattened. `rows` are those of `down`."""
         on_diagonal = down == across
         columns = rows if on_diagonal else self.rows(across)
         gram = namespace(rows).matmul(rows, columns.T)
-        gram += self._u_centring[down, None] + self._u_centring[None, across]
+        gram -= self._u_centring[down, None]
+        gram -= self._u_centring[None, across]
         flat = gram.reshape(-1)
         if on_diagonal:
             flat[:: len(rows) + 1] = 0
         return flat
+
+
+def _hsic(layers: Sequence[States], dtype: str) -> tuple[Floats, Floats]:
+    """The inner products of the U-centred Gram matrices, and each layer's squared row lengths."""
+    xp = namespace(layers[0])
+    tiles = slices(len(layers[0]), tile_tokens(layers[0]))
+    centred = [_CentredLayer(layer, tiles, dtype) for layer in layers]
+    room = xp.empty((len(layers), tiles[0].stop ** 2), dtype=xp.float64, **_beside(layers[0]))
+    total = 0
+    for index, down in enumerate(tiles):
+        with_rows = [(layer, layer.rows(down)) for layer in centred]
+        for across in tiles[: index + 1]:
+            grams = room[:, : (down.stop - down.start) * (across.stop - across.start)]
+            for number, (layer, rows) in enumerate(with_rows):
+                grams[number] = layer.gram(rows, down, across)
+            copies = 1 if across == down else 2  # the tile's mirror image counts too
+            total = total + copies * (grams @ grams.T)
+    squares = xp.stack([layer.squares for layer in centred])
+    return as_array(total, "states"), as_array(squares, "states")
+
+
+def _beside(states: States) -> dict[str, object]:
+    return {"device": states.device} if is_tensor(states) else {}
+
+
+def _multiplies_in_float32(states: States) -> bool:
+    """torch can be told to multiply float32 matrices in fewer bits."""
+    xp = namespace(states)
+    identity = xp.eye(_PROBE_SIZE, dtype=xp.float32, **_beside(states))
+    return float((identity * _FINER_THAN_TF32 @ identity)[0, 0]) == _FINER_THAN_TF32
+
+
+def _float32_was_enough(hsic: Floats, squares: Floats) -> bool:
+    # The sum over i != j of squares[i] * squares[j], without subtracting.
+    products = 2 * (squares[:, 1:] * squares.cumsum(1)[:, :-1]).sum(1)
+    return bool((products <= _MOST_CANCELLATION**2 * hsic.diagonal()).all())
 
 
 def linear_cka(layers: Sequence[States]) -> Floats:
@@ -61,20 +122,14 @@ def linear_cka(layers: Sequence[States]) -> Floats:
     The unbiased HSIC is the inner product of U-centred Gram matrices, which is summed here tile by
     tile. Layers without variance score 1 with each other and 0 with the rest.
     """
-    xp = namespace(layers[0])
-    tiles = slices(len(layers[0]), tile_tokens(layers[0]))
-    centred = [_CentredLayer(layer, tiles) for layer in layers]
-    total = 0
-    for index, down in enumerate(tiles):
-        with_rows = [(layer, layer.rows(down)) for layer in centred]
-        for across in tiles[: index + 1]:
-            grams = xp.stack([layer.gram(rows, down, across) for layer, rows in with_rows])
-            copies = 1 if across == down else 2  # the tile's mirror image counts too
-            total = total + copies * (grams @ grams.T)
-    hsic = as_array(total, "states")
+    is_long = len(layers[0]) >= _FEWEST_TOKENS_FOR_FLOAT32
+    dtype = "float32" if is_long and _multiplies_in_float32(layers[0]) else "float64"
+    hsic, squares = _hsic(layers, dtype)
+    if dtype == "float32" and not _float32_was_enough(hsic, squares):
+        hsic, squares = _hsic(layers, "float64")
 
     size = np.sqrt(hsic.diagonal())
-    is_constant = size <= _NEGLIGIBLE * np.array([layer.trace for layer in centred])
+    is_constant = size <= _NEGLIGIBLE * squares.sum(1)
     size[is_constant] = np.inf
     cka = hsic / np.outer(size, size)
     cka[np.ix_(is_constant, is_constant)] = 1

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import itertools
-import math
 import warnings
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from structlens_fast._arrays import as_array
+from structlens_fast._arrays import as_array, slices
 from structlens_fast._checks import as_count
 from structlens_fast._types import Array, Floats
 from structlens_fast.about import needs_extra
+
+_CLUSTERINGS_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
@@ -86,17 +85,29 @@ def _conductance(matrix: Floats, inside: Array) -> float:
 
 def agreement(clusterings: Sequence[Islands]) -> tuple[float, float]:
     """Mean and standard deviation of the adjusted Rand index over all pairs; NaN for just one."""
-    from sklearn.metrics import adjusted_rand_score
-
     if len(clusterings) < 2:
         return np.nan, np.nan
-    # Few clusterings are distinct, so each pair of those is scored once and weighted.
-    counts = Counter(islands.labels for islands in clusterings)
-    scores = [1.0]
-    pairs = [sum(math.comb(count, 2) for count in counts.values())]
-    for a, b in itertools.combinations(counts, 2):
-        scores.append(adjusted_rand_score(a, b))
-        pairs.append(counts[a] * counts[b])
-    mean = np.average(scores, weights=pairs)
-    variance = np.average((np.array(scores) - mean) ** 2, weights=pairs)
-    return float(mean), float(variance**0.5)
+    # Each distinct clustering becomes a row that says which pairs of layers share an island.
+    labels, counts = np.unique([each.labels for each in clusterings], axis=0, return_counts=True)
+    first, second = np.triu_indices(labels.shape[1], 1)
+    together = (labels[:, first] == labels[:, second]).astype(np.float64)
+    # The sums are of the distance from 1, which is 0 where a sample meets itself or its equal.
+    total = 0.0
+    squares = 0.0
+    for tile in slices(len(labels), _CLUSTERINGS_AT_ONCE):
+        shortfall = _rand_shortfall(together[tile], together)
+        total += counts[tile] @ shortfall @ counts
+        squares += counts[tile] @ shortfall**2 @ counts
+    ordered_pairs = len(clusterings) * (len(clusterings) - 1)
+    mean = total / ordered_pairs
+    return float(1 - mean), float(max(squares / ordered_pairs - mean**2, 0) ** 0.5)
+
+
+def _rand_shortfall(rows: Floats, columns: Floats) -> Floats:
+    """1 - ARI: the pairs of layers on which two clusterings differ, over what chance would give."""
+    pairs = rows.shape[1]
+    in_row = rows.sum(1)[:, None]
+    in_column = columns.sum(1)
+    differing = in_row + in_column - 2 * (rows @ columns.T)
+    by_chance = (in_row * (pairs - in_column) + in_column * (pairs - in_row)) / pairs
+    return np.divide(differing, by_chance, out=np.zeros_like(differing), where=differing > 0)

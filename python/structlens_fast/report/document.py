@@ -19,18 +19,26 @@ from structlens_fast.report.figures import FILE_DPI
 from structlens_fast.report.tables import Table, shown
 from structlens_fast.storage.files import staged_file
 
-_PAGE_DPI = 100
 _PAGES = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True)
 _PAGES.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+_PAGES.filters.update(shown=shown, base64=lambda data: base64.b64encode(data).decode())
 
 
-def _png(figure: Figure) -> str:
+def _drawn(figure: Figure, suffix: str) -> bytes:
     data = io.BytesIO()
-    figure.savefig(data, format="png", dpi=_PAGE_DPI)
-    return "data:image/png;base64," + base64.b64encode(data.getvalue()).decode()
+    figure.savefig(data, format=suffix, dpi=FILE_DPI)
+    return data.getvalue()
 
 
-_PAGES.filters.update(shown=shown, png=_png)
+def _png_and_pdf(figure: Figure) -> tuple[bytes, bytes]:
+    """Finding the layout takes longer than drawing, so the PDF keeps that of the PNG."""
+    png = _drawn(figure, "png")
+    engine = figure.get_layout_engine()
+    figure.set_layout_engine(None)
+    try:
+        return png, _drawn(figure, "pdf")
+    finally:
+        figure.set_layout_engine(engine)
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,7 +68,10 @@ class Report:
 
     def html(self) -> str:
         """One page that needs no network."""
-        return _PAGES.get_template(self.template).render(vars(self))
+        return self._page({name: _drawn(figure, "png") for name, figure in self.figures.items()})
+
+    def _page(self, pictures: dict[str, bytes]) -> str:
+        return _PAGES.get_template(self.template).render(vars(self), pictures=pictures)
 
     def _repr_html_(self) -> str:
         page = html.escape(self.html())
@@ -78,19 +89,21 @@ class Report:
             path = root / name
             path.parent.mkdir(parents=True, exist_ok=True)
             with staged_file(path) as staging:
-                if isinstance(content, Figure):
-                    content.savefig(staging, format=path.suffix.lstrip("."), dpi=FILE_DPI)
+                if isinstance(content, bytes):
+                    staging.write_bytes(content)
                 else:
                     staging.write_text(content(), encoding="utf-8", newline="\n")
 
-    def _files(self) -> dict[str, Figure | Callable[[], str]]:
-        files: dict[str, Figure | Callable[[], str]] = {}
+    def _files(self) -> dict[str, bytes | Callable[[], str]]:
+        files: dict[str, bytes | Callable[[], str]] = {}
+        pictures = {}
         for name, figure in self.figures.items():
-            files[f"{name}.png"] = figure
-            files[f"{name}.pdf"] = figure
+            pictures[name], pdf = _png_and_pdf(figure)
+            files[f"{name}.png"] = pictures[name]
+            files[f"{name}.pdf"] = pdf
         for name, table in self.tables.items():
             files[f"tables/{name}.csv"] = partial(_excel_csv, table)
-        return {**files, **self.extra_files, "report.html": self.html}
+        return {**files, **self.extra_files, "report.html": partial(self._page, pictures)}
 
 
 def _excel_csv(table: Table) -> str:

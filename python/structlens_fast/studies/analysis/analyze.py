@@ -139,7 +139,7 @@ def analyze(
     lengths = [len(sample) for sample in ids]
     _check_lengths(method, lengths)
     budget.check(Estimator(loaded.model, method.work, method.adjacent, cores), lengths)
-    batches = plan_batches(lengths, loaded.reader.batch_size(batch_size))
+    batches = plan_batches(lengths, loaded.reader.batch_size(min(batch_size, len(ids))))
     settings = {
         **loaded.identity(),
         "metrics": list(method.metrics),
