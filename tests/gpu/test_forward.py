@@ -1,4 +1,4 @@
-"""The accelerator path. It runs on CPU tensors everywhere, and on a GPU where there is one."""
+"""The plain torch path. It runs on CPU tensors everywhere, and on a GPU where there is one."""
 
 import numpy as np
 import pytest
@@ -6,17 +6,19 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import structlens_fast as sl
 from structlens_fast.trees import forward
+from tests.gpu.batches import assert_batch_equals_the_reference, unlike_items
 from tests.references.trees import forward_tree
 from tests.trees.test_forward import HARD
 
 torch = pytest.importorskip("torch")
-on_device = pytest.importorskip("structlens_fast.gpu.forward")
+on_device = pytest.importorskip("structlens_fast.gpu.plain")
 
 
 @pytest.fixture(params=["cpu", "cuda"][: 1 + torch.cuda.is_available()])
 def device(request, monkeypatch):
     monkeypatch.setattr(forward, "on_accelerator", lambda states: True)
     monkeypatch.setattr(on_device, "TILE_ENTRIES", 20_000)
+    monkeypatch.setenv("STRUCTLENS_FAST_TRITON", "0")
     return request.param
 
 
@@ -29,7 +31,7 @@ def test_hard_cases_equal_the_reference(rng, device, case, dtype):
     assert_array_equal(heads, expected)
     assert_allclose(found, distances, rtol=1e-12)
     if case in ("offset", "ulp", "massive", "crowded", "walk"):
-        assert on_device.device_tree(x.to(device)) is not None
+        assert not on_device.plain_trees(x.to(device)[None], np.array([len(x)])).unsettled.any()
 
 
 @pytest.mark.parametrize("precision", ["highest", "high", "medium"])
@@ -42,6 +44,16 @@ def test_the_users_precision_settings_change_nothing(rng, device, precision):
     finally:
         torch.set_float32_matmul_precision("highest")
     assert_array_equal(heads, forward_tree(x.numpy())[0])
+
+
+@pytest.mark.parametrize("tile", [500, 20_000, 10**6])
+def test_a_batch_of_unlike_items(rng, device, tile, monkeypatch):
+    monkeypatch.setattr(on_device, "TILE_ENTRIES", tile)
+    x, lengths = unlike_items(rng, 60)
+    heads, distances = sl.forward_trees(
+        torch.tensor(x, device=device), lengths=lengths, return_distances=True
+    )
+    assert_batch_equals_the_reference(x, lengths, heads, distances)
 
 
 def test_padding_repeats_and_bad_values(device):

@@ -1,1 +1,1 @@
-"""The kernels for states on a device, in torch operations."""
+"""The kernels for states on a device."""

@@ -102,22 +102,18 @@ def on_accelerator(states: States) -> TypeGuard[torch.Tensor]:
 
 
 def _device_trees(states: torch.Tensor, lengths: Integers, threads: int) -> tuple[Heads, Floats]:
-    from structlens_fast.gpu.forward import device_tree
+    from structlens_fast.gpu.forward import device_trees
 
-    heads = np.full(states.shape[:2], PADDING, np.int32)
-    distances = np.zeros(states.shape[:2])
-    for item, length in enumerate(lengths.tolist()):
-        if length == 0:
-            continue
-        rows = states[item, :length]
-        tree = device_tree(rows)
-        if tree is None:
-            try:
-                tree = _core.forward_trees(kernel_states(rows[None]), lengths[item:], True, threads)
-            except FloatingPointError as error:
-                _, token = error.args
-                raise FloatingPointError(item, token) from None
-        heads[item, :length], distances[item, :length] = tree
+    heads, distances, unsettled = device_trees(states, lengths)
+    for item in np.flatnonzero(unsettled).tolist():
+        one = slice(item, item + 1)
+        rows = kernel_states(states[one])
+        try:
+            heads[one], distances[one] = _core.forward_trees(rows, lengths[one], True, threads)
+        except FloatingPointError as error:
+            _, token = error.args
+            raise FloatingPointError(item, token) from None
+    heads[np.arange(heads.shape[1]) >= lengths[:, None]] = PADDING
     return heads, distances
 
 
