@@ -13,7 +13,7 @@ import torch
 
 import structlens_fast as sl
 from structlens_fast.compat import allennlp, structlens, supar
-from tests.references.arborescence import nested_cycles
+from tests.references.arborescence import chu_liu_edmonds, nested_cycles
 
 
 @cache
@@ -128,6 +128,17 @@ def test_sentences(measure, who):
         arguments = constant(lengths), constant(scores)
         totals = measure(case, who, lambda: solve(*arguments))[0]
         np.testing.assert_allclose(totals, ours()[1], rtol=1e-5)
+
+
+@pytest.mark.parametrize("who", ["ours", "ufal"])
+def test_one_sentence_at_a_time(measure, who):
+    rng = np.random.default_rng(0)
+    sentences = [rng.random((words + 1, words + 1)) for words in rng.integers(8, 25, 1000)]
+    name = "structlens_fast.compat.ufal" if who == "ours" else "ufal.chu_liu_edmonds"
+    solve = pytest.importorskip(name).chu_liu_edmonds
+    found = measure("1000 calls on 8 to 24 words", who, lambda: [solve(s) for s in sentences])
+    for scores, (heads, _) in zip(sentences, found, strict=True):
+        assert total(scores, heads, 1) == pytest.approx(chu_liu_edmonds(scores.T))
 
 
 @pytest.mark.parametrize("who", ["ours", "networkx"])

@@ -1,3 +1,4 @@
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +39,42 @@ def test_pairs(measure, who, n):
         xted = pytest.importorskip("xted")
         inputs = [(*in_preorder(a), *in_preorder(b)) for a, b in pairs]
         assert measure(case, who, lambda: [xted.x_ted_compute(*pair) for pair in inputs]) == ours()
+
+
+def all_pairs(n):
+    heads = np.load(TREES / "smollm2-135m_1400.npy")[::5, :n]
+    return heads, list(itertools.combinations(heads, 2))
+
+
+@pytest.mark.parametrize("who", ["ours", "x-ted"])
+def test_matrix(measure, who):
+    heads, pairs = all_pairs(1400)
+    case = f"tree_edit_matrix, {len(pairs)} pairs of 1400 nodes, 1 thread"
+    expected = [sl.tree_edit_distance(a, b) for a, b in pairs]
+    if who == "ours":
+        matrix = measure(case, who, lambda: sl.tree_edit_matrix(heads, threads=1))
+        assert matrix[np.triu_indices(len(heads), 1)].tolist() == expected
+    else:
+        solve = pytest.importorskip("xted").x_ted_compute
+        inputs = [(*in_preorder(a), *in_preorder(b)) for a, b in pairs]
+        assert measure(case, who, lambda: [solve(*pair) for pair in inputs]) == expected
+
+
+@pytest.mark.parametrize("who", ["ours", "ours, from x-ted's lists", "x-ted"])
+def test_small_pairs(measure, who):
+    xted = pytest.importorskip("xted")
+    pairs = (all_pairs(20)[1] * 50)[:1000]
+    inputs = [(*in_preorder(a), *in_preorder(b)) for a, b in pairs]
+    lists = [([0, *a[1:]], x, [0, *b[1:]], y) for a, x, b, y in inputs]
+    contenders = {
+        "ours": lambda: [sl.tree_edit_distance(a, b) for a, b in pairs],
+        "ours, from x-ted's lists": lambda: [
+            sl.tree_edit_distance(a, b, labels_a=x, labels_b=y) for a, x, b, y in lists
+        ],
+        "x-ted": lambda: [xted.x_ted_compute(*pair) for pair in inputs],
+    }
+    found = measure("tree edit, 1000 calls on 20 nodes", who, contenders[who])
+    assert found == contenders["ours" if who == "x-ted" else "x-ted"]()
 
 
 @pytest.mark.parametrize("n", [128, 512, 1400, 4096])

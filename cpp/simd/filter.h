@@ -128,8 +128,9 @@ __attribute__((noinline)) void dot_tile(const char* queries, const char* const* 
       const size_t end = begin + kRotationBlock;
       for_each_sum([&](size_t r, size_t v) { sums[r][v] = Ints{} + load<int32_t>(keys[r] + end); });
       add_products<Format>(queries, keys, begin, end, sums);
-      for_each_sum(
-          [&](size_t r, size_t v) { out[r][v] = Int16::multiply_add(out[r][v], sums[r][v], ones); });
+      for_each_sum([&](size_t r, size_t v) {
+        out[r][v] = Int16::multiply_add(out[r][v], sums[r][v], ones);
+      });
     }
   } else {
     add_products<Format>(queries, keys, 0, bytes, sums);
@@ -198,8 +199,7 @@ size_t scan(Panel& panel, const void* rows, const Quantised* info, size_t width,
 }
 
 template <class Format>
-constexpr Filter kFilter = {Format::kBlockBytes, quantise<Format>, pack<Format>,
-                            scan<Format>};
+constexpr Filter kFilter = {Format::kBlockBytes, quantise<Format>, pack<Format>, scan<Format>};
 
 #ifdef SL_HAS_INT8
 constexpr Filter kInt8Filter = kFilter<Int8>;

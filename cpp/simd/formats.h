@@ -1,4 +1,4 @@
-// The integers that the filter rounds rows to, and how each CPU multiplies them. Only for target.cpp.
+// The integers that the filter rounds rows to, and their products. Only for target.cpp.
 #pragma once
 
 #include "simd/vectors.h"

@@ -173,7 +173,9 @@ class TableProduct {
     }
   }
 
-  double sum(double a, double b) const { return modulus_ ? double(uint64_t(a + b) % modulus_) : a + b; }
+  double sum(double a, double b) const {
+    return modulus_ ? double(uint64_t(a + b) % modulus_) : a + b;
+  }
 
   void add(const LayerSet<kWords>& layers, int size, double count) {
     uint32_t& held = slots_[slot_of(layers, size)];

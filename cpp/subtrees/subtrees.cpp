@@ -233,11 +233,13 @@ auto with_miner(const Mining& mining, Goal goal, uint32_t modulus, Stop& stop, U
 }  // namespace
 
 double count_subtrees(const Mining& mining, uint32_t modulus, Stop& stop) {
-  return with_miner(mining, Goal::kCount, modulus, stop, [](auto&& miner) { return miner.count(); });
+  return with_miner(mining, Goal::kCount, modulus, stop,
+                    [](auto&& miner) { return miner.count(); });
 }
 
 std::vector<Pattern> top_subtrees(const Mining& mining, size_t top, bool by_absence, Stop& stop) {
-  return with_miner(mining, Goal::kSearch, 0, stop, [&](auto&& miner) { return miner.best(top, by_absence); });
+  return with_miner(mining, Goal::kSearch, 0, stop,
+                    [&](auto&& miner) { return miner.best(top, by_absence); });
 }
 
 }  // namespace sl

@@ -20,6 +20,9 @@ if not INTERPRETED and not torch.cuda.is_available():
 
 from structlens_fast.gpu import forward as chooser  # noqa: E402
 from structlens_fast.gpu import fused  # noqa: E402
+from structlens_fast.models.capture import LayerReader  # noqa: E402
+from structlens_fast.studies.pipeline import Method, compare_layers  # noqa: E402
+from tests import tiny  # noqa: E402
 from tests.gpu.waits import counting_waits  # noqa: E402
 
 DEVICE = torch.device("cpu" if INTERPRETED else "cuda:0")
@@ -68,6 +71,9 @@ def test_a_batch_in_bounded_memory(rng, trusted, limit, monkeypatch):
     monkeypatch.delattr(chooser, "plain_trees")
     if limit:
         monkeypatch.setattr(fused, limit, 1)
+    elif INTERPRETED:  # so that few tokens take several bands and scans
+        monkeypatch.setattr(fused.kernels, "BAND", fused.kernels.tl.constexpr(1))
+        monkeypatch.setattr(fused.kernels, "SCAN", fused.kernels.tl.constexpr(2))
     x, lengths = unlike_items(rng, 30 if limit == "MOST_ENTRIES" else 140)
     states = torch.tensor(x, device=DEVICE).mT.contiguous().mT
     found = sl.forward_trees(states, lengths=lengths, return_distances=True)
@@ -89,6 +95,19 @@ def test_the_host_waits_once(rng, trusted, batch, monkeypatch):
     with counting_waits() as waits:
         sl.forward_trees(x)
     assert waits == ["numpy"]
+
+
+def test_an_analysis_waits_no_more_for_a_deeper_model(trusted):
+    def waits_of(depth, texts, metrics):
+        model = tiny.model(num_hidden_layers=depth).to(DEVICE)
+        reader = LayerReader(model)
+        with torch.no_grad(), counting_waits() as waits:
+            for sample in compare_layers(reader, [[1, 2, 3, 4, 5]] * texts, Method(metrics)):
+                sample.similarity()
+        return len(waits)
+
+    assert waits_of(2, 1, sl.METRICS) == waits_of(5, 1, sl.METRICS)
+    assert waits_of(2, 1, ("edge-edit",)) == waits_of(5, 3, ("edge-edit",))
 
 
 def test_the_kernels_pass_their_trial():

@@ -45,7 +45,7 @@ _SPARE_TIES = 1000
 
 
 class _Rounded(NamedTuple):
-    """By item and token: approximate rows, their squared lengths, and bounds on two kinds of error."""
+    """By item and token: approximate rows, their squared lengths, and two bounds on errors."""
 
     rows: torch.Tensor
     norms: torch.Tensor
@@ -78,7 +78,8 @@ def plain_trees(states: torch.Tensor, lengths: Integers) -> Trees:
     count, n, width = states.shape
     trees = Trees(np.zeros((count, n), np.int32), np.zeros((count, n)), np.zeros(count, bool))
     for part in slices(count, _rows_per_tile(n * max(n, width))):
-        _fill(Trees(*(array[part] for array in trees)), states[part], lengths[part])
+        share = Trees(trees.heads[part], trees.distances[part], trees.unsettled[part])
+        _fill(share, states[part], lengths[part])
     return trees
 
 

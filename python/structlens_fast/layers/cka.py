@@ -26,7 +26,7 @@ _PROBE_SIZE = 128
 
 
 def _median_row(states: States) -> States:
-    """Unlike a mean, this is not dragged by one huge token, and makes a constant layer exactly 0."""
+    """Unlike a mean, it ignores one huge token, and makes a constant layer exactly zero."""
     sample = states[:: len(states) // _CENTRE_SAMPLE + 1]
     in_order = sample.sort(0).values if is_tensor(sample) else np.sort(sample, 0)
     return in_order[len(sample) // 2]
@@ -43,7 +43,7 @@ class _CentredLayer:
         is_narrow = states.dtype in (xp.float32, xp.float16, getattr(xp, "bfloat16", xp.float16))
         self._centring_dtype = dtype if is_narrow else "float64"
         ends = cast_to(xp.stack([states.min(), states.max()]), self._centring_dtype)
-        peak = abs(ends).max()
+        peak = xp.abs(ends).max()
         peak = xp.where(peak == 0, 1, peak)
         mantissa, _ = xp.frexp(peak)
         self._scale = peak / (2 * mantissa)  # a power of two, so dividing by it rounds nothing

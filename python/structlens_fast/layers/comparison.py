@@ -58,6 +58,7 @@ class LayerComparison:
         self._states: list[States] = []
         self._summaries: dict[str, list[States]] = {metric.name: [] for metric in self._metrics}
         self._neighbours: dict[str, list[float]] = {metric.name: [] for metric in self._metrics}
+        self._finished: dict[str, Floats] = {}
 
     def add(self, states: States, heads: Heads | None) -> None:
         """Takes the next layer's finite states [n, d], which must not change afterwards."""
@@ -69,7 +70,8 @@ class LayerComparison:
             self.trees.append(heads)
             for metric in self._metrics:
                 if metric.summarise:
-                    self._summaries[metric.name].append(metric.summarise(states, heads))
+                    summaries = self._summaries[metric.name]
+                    summaries.append(_beside(metric.summarise(states, heads), summaries))
         if self._state_metrics:
             self._keep(states)
 
@@ -85,6 +87,14 @@ class LayerComparison:
         states = self._states if metric.reads == "states" else self._summaries[metric.name]
         return metric.compare(Layers(states, self.trees, self._adjacent, self._threads))
 
+    def leave_device(self) -> None:
+        """After the last layer: compares the states and lets them go. What is left needs a CPU."""
+        for metric in self._metrics:
+            if metric.reads == "states" or metric.summarise:
+                self._finished[metric.name] = self._matrix(metric)
+                self._summaries[metric.name] = []
+        self._states = []
+
     def similarity(self) -> dict[str, Floats]:
         """Each metric's [layers, layers] matrix."""
         return {metric.name: self._matrix(metric) for metric in self._metrics}
@@ -93,6 +103,8 @@ class LayerComparison:
         return {name: influence_of(matrix) for name, matrix in self.similarity().items()}
 
     def _matrix(self, metric: Metric) -> Floats:
+        if metric.name in self._finished:
+            return self._finished[metric.name]
         count = self._layer_count
         if self._tokens < metric.min_tokens:
             return np.full((count, count), np.nan)

@@ -64,7 +64,7 @@ def root_aggregate(states: States, heads: Heads) -> States:
     xp = namespace(states)
     weights = _aggregate_weights(heads)[None]
     if is_tensor(states):
-        weights = xp.asarray(weights, device=states.device)
+        weights = xp.asarray(weights).to(states.device, non_blocking=states.is_cuda)
     parts = []
     for tile in slices(len(states), tile_tokens(states)):
         unit, _ = _unit_rows(states[tile])

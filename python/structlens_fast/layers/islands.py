@@ -96,8 +96,8 @@ def agreement(clusterings: Sequence[Islands]) -> tuple[float, float]:
     squares = 0.0
     for tile in slices(len(labels), _CLUSTERINGS_AT_ONCE):
         shortfall = _rand_shortfall(together[tile], together)
-        total += counts[tile] @ shortfall @ counts
-        squares += counts[tile] @ shortfall**2 @ counts
+        total += float(counts[tile] @ shortfall @ counts)
+        squares += float(counts[tile] @ shortfall**2 @ counts)
     ordered_pairs = len(clusterings) * (len(clusterings) - 1)
     mean = total / ordered_pairs
     return float(1 - mean), float(max(squares / ordered_pairs - mean**2, 0) ** 0.5)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from structlens_fast import _core
-from structlens_fast._arrays import as_array
+from structlens_fast._arrays import as_array, namespace
 from structlens_fast._checks import check_choice
 from structlens_fast._types import Floats, Heads, States
 from structlens_fast._work import JobSize, Work
@@ -77,7 +77,7 @@ def _edit_similarity(layers: Layers, distance: _core.Distance) -> Floats:
 
 
 def _aggregate_cosines(layers: Layers) -> Floats:
-    return mean_cosines([as_array(row, "states") for row in layers.states])
+    return mean_cosines(list(as_array(namespace(layers.states[0]).stack(layers.states), "states")))
 
 
 # Fitted to runs of SmolLM2-135M on the machine of docs/benchmarks.md.

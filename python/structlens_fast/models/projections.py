@@ -82,7 +82,7 @@ def find_projections(
     """
     block = spans.blocks[index]
     with _recording_linear_maps(block) as calls:
-        output = spans.advance(ids, state, index, index + 1)
+        output = spans.advance([ids], state, index, index + 1)
     writers = [
         module
         for module, shape in calls
@@ -95,7 +95,7 @@ def find_projections(
     def output_after(push: torch.Tensor) -> torch.Tensor:
         # In float32 from here on. Half precision would hide a gate that is nearly constant.
         with last.register_forward_hook(lambda _, __, y: y.float() + push.reshape(y.shape)):
-            return spans.advance(ids, state, index, index + 1)
+            return spans.advance([ids], state, index, index + 1)
 
     push = _random_push(output)
     try:

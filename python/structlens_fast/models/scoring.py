@@ -35,10 +35,15 @@ def summed_loss(logits: torch.Tensor, targets: Ids) -> float:
 
 def total_loss(predictor: Predictor, ids: Ids, scored: int | None = None) -> float:
     """Summed over the last `scored` tokens; by default all but the first."""
+    return total_losses(predictor, [ids], scored)[0]
+
+
+def total_losses(predictor: Predictor, rows: Windows, scored: int | None = None) -> list[float]:
+    """`total_loss` of equally long rows, in one pass."""
     if scored is None:
-        scored = len(ids) - 1
-    logits = predictor.read([ids], scored + 1).logits[0]
-    return summed_loss(logits[:-1], ids[-scored:])
+        scored = len(rows[0]) - 1
+    logits = predictor.read(rows, scored + 1).logits
+    return [summed_loss(row[:-1], ids[-scored:]) for row, ids in zip(logits, rows, strict=True)]
 
 
 class PrefixReader:

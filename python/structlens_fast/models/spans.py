@@ -17,7 +17,7 @@ from structlens_fast.models.capture import LayerReader
 from structlens_fast.models.edits import Edits, evaluating
 from structlens_fast.models.forward import run_model
 from structlens_fast.models.probing import Unsupported, agree, holds, probe_rows, required
-from structlens_fast.models.types import Args, BlockOutput, Ids, Kwargs
+from structlens_fast.models.types import Args, BlockOutput, Ids, Kwargs, Windows
 
 
 class _Reached(Exception):
@@ -101,20 +101,20 @@ class Spans:
                 edits.set(self.blocks[index], "forward", partial(bypass, index))
             yield
 
-    def embed(self, ids: Ids) -> torch.Tensor:
-        """Layer 0, as [1, tokens, width]."""
-        return self._run_to_layer(0, ids, 0, None)
+    def embed(self, rows: Windows) -> torch.Tensor:
+        """Layer 0, as [rows, tokens, width]. Here and below, the rows are equally long."""
+        return self._run_to_layer(0, rows, 0, None)
 
-    def advance(self, ids: Ids, state: torch.Tensor, start: int, stop: int) -> torch.Tensor:
+    def advance(self, rows: Windows, state: torch.Tensor, start: int, stop: int) -> torch.Tensor:
         """Layer `stop`, from the `state` of layer `start`."""
-        return state if stop == start else self._run_to_layer(stop, ids, start, state)
+        return state if stop == start else self._run_to_layer(stop, rows, start, state)
 
     def advance_to(
-        self, module: torch.nn.Module, ids: Ids, state: torch.Tensor, start: int
+        self, module: torch.nn.Module, rows: Windows, state: torch.Tensor, start: int
     ) -> torch.Tensor:
         """The output of `module`, from the `state` of layer `start`."""
         with module.register_forward_hook(_stop_after):
-            return self._run_to_layer(self.depth, ids, start, state)
+            return self._run_to_layer(self.depth, rows, start, state)
 
     def all_layers(self, ids: Ids) -> list[torch.Tensor]:
         layers: list[torch.Tensor] = []
@@ -123,7 +123,7 @@ class Spans:
         return layers
 
     def _run_to_layer(
-        self, stop: int, ids: Ids, start: int, state: torch.Tensor | None
+        self, stop: int, rows: Windows, start: int, state: torch.Tensor | None
     ) -> torch.Tensor:
         def on_layer(layer: int, states: torch.Tensor) -> None:
             if layer == stop:
@@ -131,7 +131,7 @@ class Spans:
 
         try:
             with self.resumed(start, state), self.reader.watching(on_layer):
-                self.reader.run([ids])
+                self.reader.run(rows)
         except _Reached as reached:
             return reached.state
         raise AssertionError("watching reports every layer")

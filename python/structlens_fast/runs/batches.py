@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from structlens_fast._checks import as_count
+from structlens_fast.models.types import Model, Windows
 
 #: The indices of some samples.
 Batch: TypeAlias = list[int]
@@ -44,3 +45,25 @@ def plan_batches(lengths: Sequence[int], batch_size: int) -> list[Batch]:
 
 def one_by_one(count: int) -> list[Batch]:
     return [[index] for index in range(count)]
+
+
+def has_accelerator(model: Model) -> bool:
+    return model.device.type not in ("cpu", "meta")
+
+
+def window_batches(model: Model, windows: Windows) -> list[Batch]:
+    """Runs of equally long windows, in order. One window keeps a CPU busy, so there it is alone."""
+    if not has_accelerator(model):
+        return one_by_one(len(windows))
+    batches: list[Batch] = []
+    for index, ids in enumerate(windows):
+        is_alike = bool(batches) and len(ids) == len(windows[index - 1])
+        if is_alike and (len(batches[-1]) + 1) * len(ids) <= MAX_BATCH_TOKENS:
+            batches[-1].append(index)
+        else:
+            batches.append([index])
+    return batches
+
+
+def batched_windows(model: Model, windows: Windows) -> list[Windows]:
+    return [[windows[index] for index in batch] for batch in window_batches(model, windows)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 
 from structlens_fast._checks import thread_count
@@ -52,12 +53,13 @@ class Run:
         kind: str,
         settings: JsonObject,
         batches: Sequence[Batch],
-        compute: Callable[[Batch], list[Record]],
+        compute: Callable[[Batch], list[Record] | Future[list[Record]]],
         needed: str | None = None,
     ) -> list[Record]:
         """One record per sample, in order, on every rank.
 
-        What `out` holds is not run again, unless it lacks the array that is `needed`.
+        What `out` holds is not run again, unless it lacks the array that is `needed`. A future
+        from `compute` runs on beside the next batch.
         """
         count = _sample_count(batches)
         store = self.open_store(Manifest(kind, settings, count))
@@ -65,10 +67,34 @@ class Run:
         own_batches = batches[rank::size]
         own_count = _sample_count(own_batches)
         own_records: dict[int, Record] = {}
+        unfinished: list[tuple[Batch, Future[list[Record]]]] = []
+
+        def keep(batch: Batch, found: list[Record]) -> None:
+            for index, record in zip(batch, found, strict=True):
+                own_records[index] = record
+                if store:
+                    store.write(index, record)
+
+        def finish_earlier() -> None:
+            while unfinished:
+                batch, future = unfinished.pop()
+                keep(batch, future.result())
+
         for batch in own_batches:
             self.progress(kind, len(own_records), own_count)
-            found = _read_or_compute(store, batch, compute, needed)
-            own_records.update(zip(batch, found, strict=True))
+            stored = _stored(store, batch, needed)
+            if stored is not None:
+                own_records.update(zip(batch, stored, strict=True))
+                continue
+            try:
+                found = compute(batch)
+            finally:
+                finish_earlier()
+            if isinstance(found, Future):
+                unfinished.append((batch, found))
+            else:
+                keep(batch, found)
+        finish_earlier()
         self.progress(kind, own_count, own_count)
 
         records: dict[int, Record] = {}
@@ -85,16 +111,8 @@ def _sample_count(batches: Sequence[Batch]) -> int:
     return sum(len(batch) for batch in batches)
 
 
-def _read_or_compute(
-    store: Store | None, batch: Batch, compute: Callable[[Batch], list[Record]], needed: str | None
-) -> list[Record]:
-    if store is None:
-        return compute(batch)
-    if all(store.has(index) for index in batch):
-        stored = [store.read(index) for index in batch]
-        if needed is None or all(needed in record for record in stored):
-            return stored
-    records = compute(batch)
-    for index, record in zip(batch, records, strict=True):
-        store.write(index, record)
-    return records
+def _stored(store: Store | None, batch: Batch, needed: str | None) -> list[Record] | None:
+    if store is None or not all(store.has(index) for index in batch):
+        return None
+    records = [store.read(index) for index in batch]
+    return records if needed is None or all(needed in record for record in records) else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from structlens_fast._checks import as_count, check_choice, thread_count
 from structlens_fast._types import PathLike
 from structlens_fast.data.texts import Texts, read_prompts
 from structlens_fast.feedback import Progress, no_progress, notice
+from structlens_fast.layers.comparison import LayerComparison
 from structlens_fast.layers.metrics import METRIC_BY_NAME, as_metrics
 from structlens_fast.models.anatomy import refuse_encoder_decoder
 from structlens_fast.models.edits import evaluating
@@ -18,7 +20,7 @@ from structlens_fast.models.text.encoder import Encoder, Wording
 from structlens_fast.models.text.readable import readable_pieces
 from structlens_fast.models.types import Dtype, ModelSource, TokenizerSource
 from structlens_fast.results.analysis import Analysis, Sample
-from structlens_fast.runs.batches import Batch, plan_batches
+from structlens_fast.runs.batches import MAX_BATCH_TOKENS, Batch, has_accelerator, plan_batches
 from structlens_fast.runs.budget import Budget, Estimator
 from structlens_fast.runs.run import Run, fingerprint
 from structlens_fast.storage.results_folder import Record
@@ -44,6 +46,13 @@ def _check_lengths(method: Method, lengths: Sequence[int]) -> None:
                 f"{metric.title} needs at least {metric.min_tokens} tokens, so it leaves out "
                 f"{len(too_short)} of the texts"
             )
+
+
+def _records(tokens: list[list[str]], comparisons: list[LayerComparison]) -> list[Record]:
+    return [
+        Sample(pieces, np.stack(comparison.trees), comparison.similarity()).to_record()
+        for pieces, comparison in zip(tokens, comparisons, strict=True)
+    ]
 
 
 def analyze(
@@ -155,16 +164,18 @@ def analyze(
         **({} if window is None else {"window": int(window)}),
     }
 
-    def compute(batch: Batch) -> list[Record]:
+    def compute(batch: Batch) -> list[Record] | Future[list[Record]]:
         chosen = [ids[index] for index in batch]
         comparisons = compare_layers(loaded.reader, chosen, method, progress)
-        records = []
-        for sample, comparison in zip(chosen, comparisons, strict=True):
-            tokens = readable_pieces(loaded.tokenizer, sample)
-            heads = np.stack(comparison.trees)
-            records.append(Sample(tokens, heads, comparison.similarity()).to_record())
-        return records
+        for comparison in comparisons:
+            comparison.leave_device()
+        tokens = [readable_pieces(loaded.tokenizer, sample) for sample in chosen]
+        # The edit distances need only the CPU, so the device can go on to the next batch. Ctrl-C
+        # cannot stop another thread, and so long samples stay on this one.
+        if has_accelerator(loaded.model) and len(chosen[0]) <= MAX_BATCH_TOKENS:
+            return helper.submit(_records, tokens, comparisons)
+        return _records(tokens, comparisons)
 
-    with evaluating(loaded.model, threads):
+    with evaluating(loaded.model, threads), ThreadPoolExecutor(1) as helper:
         records = run.over_batches(Analysis.kind, settings, batches, compute)
     return Analysis.from_records(records, settings)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple, TypedDict
 
 import torch
@@ -9,7 +10,8 @@ import torch
 from structlens_fast.feedback import Progress
 from structlens_fast.models.lens import Lens
 from structlens_fast.models.lens_files import Affine
-from structlens_fast.models.types import Ids, Windows
+from structlens_fast.models.types import Windows
+from structlens_fast.runs.batches import batched_windows
 from structlens_fast.studies.least_squares import LEAST_LENGTH, NormalEquations
 
 # The ridge penalty adds a share of the median variance, which grows when tokens are few, a smaller
@@ -38,9 +40,12 @@ class _Typical(NamedTuple):
     length: torch.Tensor
 
 
-def window_layers(lens: Lens, ids: Ids) -> list[torch.Tensor]:
-    """Each layer [tokens, width], in float32 beside the model's head."""
-    return [states[0].to(lens.unembed.device).float() for states in lens.states([ids])]
+def window_layers(lens: Lens, windows: Windows) -> Iterator[list[torch.Tensor]]:
+    """For each window, each layer [tokens, width], in float32 beside the model's head."""
+    for rows in batched_windows(lens.unembed.model, windows):
+        layers = lens.states(rows)
+        for row in range(len(rows)):
+            yield [states[row].to(lens.unembed.device).float() for states in layers]
 
 
 def _lengths(states: torch.Tensor) -> torch.Tensor:
@@ -52,8 +57,7 @@ def closed_form(lens: Lens, windows: Windows, progress: Progress) -> list[Start]
     equations = [NormalEquations() for _ in range(lens.depth)]
     variance = torch.zeros(lens.width, device=lens.unembed.device)
     typical: list[_Typical] = []
-    for done, ids in enumerate(windows, start=1):
-        layers = window_layers(lens, ids)
+    for done, layers in enumerate(window_layers(lens, windows), start=1):
         if not typical:
             typical = [_Typical(x.median(0).values, _lengths(x).median()) for x in layers]
         # The final norm discards length, so every target gets the same one.

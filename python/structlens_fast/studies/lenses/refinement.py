@@ -73,9 +73,8 @@ class _Piece(NamedTuple):
 
 
 def _pieces(lens: Lens, windows: Windows) -> Iterator[_Piece]:
-    for ids in windows:
-        *inner, last = window_layers(lens, ids)
-        for rows in slices(len(ids), _LOGIT_ROWS):
+    for *inner, last in window_layers(lens, windows):
+        for rows in slices(len(last), _LOGIT_ROWS):
             log_probabilities = lens.unembed(last[rows]).log_softmax(-1)
             yield _Piece([states[rows] for states in inner], log_probabilities)
 

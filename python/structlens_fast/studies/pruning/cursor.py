@@ -9,31 +9,33 @@ from dataclasses import dataclass
 import torch
 
 from structlens_fast.models.predictor import Predictor
-from structlens_fast.models.scoring import total_loss
+from structlens_fast.models.scoring import total_losses
 from structlens_fast.models.spans import Spans
 from structlens_fast.models.types import Windows
+from structlens_fast.runs.batches import batched_windows
 
 
 @dataclass
 class Cursor:
-    """Each of the `windows` has its `states` [1, tokens, width] at `layer`."""
+    """Each of the `batches` has its `states` [windows, tokens, width] at `layer`."""
 
     spans: Spans
-    windows: Windows
+    batches: list[Windows]
     states: list[torch.Tensor]
     layer: int
 
     @classmethod
     def at_start(cls, spans: Spans, windows: Windows) -> Cursor:
-        return cls(spans, windows, [spans.embed(ids) for ids in windows], layer=0)
+        batches = batched_windows(spans.model, windows)
+        return cls(spans, batches, [spans.embed(rows) for rows in batches], layer=0)
 
     def copy(self) -> Cursor:
-        return Cursor(self.spans, self.windows, list(self.states), self.layer)
+        return Cursor(self.spans, self.batches, list(self.states), self.layer)
 
     def advance_to(self, layer: int) -> None:
         """Runs the blocks up to `layer`. States are replaced one by one, which bounds memory."""
-        for index, ids in enumerate(self.windows):
-            self.states[index] = self.spans.advance(ids, self.states[index], self.layer, layer)
+        for index, rows in enumerate(self.batches):
+            self.states[index] = self.spans.advance(rows, self.states[index], self.layer, layer)
         self.layer = layer
 
     def jump_to(self, layer: int) -> None:
@@ -43,9 +45,9 @@ class Cursor:
     def mean_loss(self, predictor: Predictor, without: Collection[int]) -> float:
         """Per token, running on from here without some blocks. Infinite in place of NaN."""
         total = 0.0
-        for ids, state in zip(self.windows, self.states, strict=True):
+        for rows, state in zip(self.batches, self.states, strict=True):
             with self.spans.resumed(self.layer, state, without):
-                total += total_loss(predictor, ids)
+                total += sum(total_losses(predictor, rows))
         if not math.isfinite(total):
             return math.inf
-        return total / sum(len(ids) - 1 for ids in self.windows)
+        return total / sum(len(ids) - 1 for rows in self.batches for ids in rows)

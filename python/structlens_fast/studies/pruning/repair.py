@@ -74,9 +74,9 @@ class Repairer:
         block = pruned.layer
         mlp = self.projections[block].mlp
         regression = _Regression()
-        for ids, state, target in zip(pruned.windows, pruned.states, dense.states, strict=True):
+        for rows, state, target in zip(pruned.batches, pruned.states, dense.states, strict=True):
             with mlp.recording() as call:
-                output = self._spans.advance(ids, state, block, block + 1)
+                output = self._spans.advance(rows, state, block, block + 1)
             regression.add(call.features, output, target)
         mlp.add(regression.solve(GAP_RIDGE), edits)
 
@@ -86,14 +86,14 @@ class Repairer:
         """Edits the attention of the block at both cursors, and takes `dense` through it first."""
         block = pruned.layer
         regression = _Regression()
-        for index, ids in enumerate(pruned.windows):
+        for index, rows in enumerate(pruned.batches):
             dense_input = dense.states[index]
             with attention.recording() as call:
-                dense.states[index] = self._spans.advance(ids, dense_input, block, block + 1)
-            target = dense_input.to(call.update) + call.update
+                dense.states[index] = self._spans.advance(rows, dense_input, block, block + 1)
+            target = dense_input.flatten(0, -2).to(call.update) + call.update
             with attention.recording() as call:
-                self._spans.advance_to(attention.module, ids, pruned.states[index], block)
-            state = pruned.states[index].to(call.update) + call.update
+                self._spans.advance_to(attention.module, rows, pruned.states[index], block)
+            state = pruned.states[index].flatten(0, -2).to(call.update) + call.update
             regression.add(call.features, state, target)
         dense.jump_to(block + 1)
         attention.add(regression.solve(ATTENTION_RIDGE), edits)

@@ -16,6 +16,7 @@ from structlens_fast.models.removal import Removal
 from structlens_fast.models.spans import Spans
 from structlens_fast.models.types import Model, Windows
 from structlens_fast.results.statistics import mean_of_defined
+from structlens_fast.runs.batches import batched_windows
 from structlens_fast.runs.run import Run
 from structlens_fast.studies.pipeline import Method, compare_layers
 from structlens_fast.studies.pruning.calibration import Calibration
@@ -32,9 +33,8 @@ def mean_influence(
     """Layers stream past; only neighbours are ever held."""
     method = Method(metrics, adjacent=True, threads=run.threads)
     samples = []
-    for ids in windows:
-        (comparison,) = compare_layers(reader, [ids], method)
-        samples.append(comparison.influence())
+    for rows in batched_windows(reader.model, windows):
+        samples += [comparison.influence() for comparison in compare_layers(reader, rows, method)]
         run.progress("influence", len(samples), len(windows))
     return {metric: mean_of_defined([sample[metric] for sample in samples]) for metric in metrics}
 

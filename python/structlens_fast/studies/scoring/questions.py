@@ -86,4 +86,4 @@ def question_task(loaded: Loaded, corpus: Corpus, protocol: Protocol) -> Task:
             return ItemScore(loss, len(targets), {"accuracy": False}, unreadable=written)
         return ItemScore(loss, len(targets), {"accuracy": label[1] == item.label})
 
-    return Task(items, score)
+    return Task.item_by_item(items, score)

@@ -13,7 +13,7 @@ from structlens_fast.feedback import notice
 from structlens_fast.models.loading import Loaded
 from structlens_fast.results.evaluation import Evaluation, cell_record
 from structlens_fast.runs import ranks
-from structlens_fast.runs.batches import Batch, one_by_one
+from structlens_fast.runs.batches import Batch
 from structlens_fast.runs.run import Run, fingerprint
 from structlens_fast.storage.results_folder import (
     PARTS,
@@ -42,11 +42,10 @@ def _score(loaded: Loaded, task: Task, protocol: Protocol, run: Run) -> Record:
     settings = {**loaded.identity(), **protocol.settings(), "inputs": inputs}
 
     def compute(batch: Batch) -> list[Record]:
-        return [task.score(index).to_record() for index in batch]
+        return [score.to_record() for score in task.score(batch)]
 
     # An item stored without this array was scored before answers were checked, and is done again.
-    batches = one_by_one(len(task.inputs))
-    records = run.over_batches("scores", settings, batches, compute, needed="unreadable")
+    records = run.over_batches("scores", settings, task.batches, compute, needed="unreadable")
     answers = [unpack_json(record.pop("unreadable")) for record in records]
     columns = {name: np.array([record[name] for record in records]) for name in records[0]}
     if not np.isfinite(columns["loss"]).all():

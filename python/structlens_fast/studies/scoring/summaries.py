@@ -80,4 +80,4 @@ def summary_task(loaded: Loaded, corpus: Corpus, protocol: Protocol) -> Task:
             unreadable=None if can_be_compared else decode(loaded.tokenizer, written),
         )
 
-    return Task(inputs, score)
+    return Task.item_by_item(inputs, score)

@@ -11,6 +11,7 @@ import numpy as np
 from structlens_fast._checks import as_count
 from structlens_fast._types import JsonObject
 from structlens_fast.models.text.encoder import Wording
+from structlens_fast.runs.batches import Batch, one_by_one
 from structlens_fast.storage.results_folder import Record, pack_json
 
 _LONGEST_EXAMPLE = 80  # characters
@@ -65,7 +66,12 @@ class ItemScore(NamedTuple):
 
 
 class Task(NamedTuple):
-    """What the model reads for each item, and the function that scores item i."""
+    """What the model reads for each item, and the function that scores one of the `batches`."""
 
     inputs: Sequence[object]
-    score: Callable[[int], ItemScore]
+    batches: list[Batch]
+    score: Callable[[Batch], list[ItemScore]]
+
+    @classmethod
+    def item_by_item(cls, inputs: Sequence[object], score: Callable[[int], ItemScore]) -> Task:
+        return cls(inputs, one_by_one(len(inputs)), lambda batch: [score(item) for item in batch])

@@ -6,10 +6,11 @@ from structlens_fast._sampling import draw
 from structlens_fast.data.corpus import Corpus
 from structlens_fast.feedback import notice
 from structlens_fast.models.loading import Loaded
-from structlens_fast.models.scoring import summed_loss, total_loss
+from structlens_fast.models.scoring import summed_loss, total_losses
 from structlens_fast.models.text.encoder import Encoder, Wording
 from structlens_fast.models.text.windows import all_windows
 from structlens_fast.models.types import Ids
+from structlens_fast.runs.batches import Batch, window_batches
 from structlens_fast.studies.scoring.task import ItemScore, Protocol, Task
 
 DEFAULT_WINDOW = 512
@@ -23,11 +24,12 @@ def text_task(loaded: Loaded, corpus: Corpus, protocol: Protocol) -> Task:
     # The first token has nothing to be predicted from, and a prefix is not the text's own.
     unscored = max(len(encoder.prefix), 1)
 
-    def score(index: int) -> ItemScore:
-        tokens = len(windows[index]) - unscored
-        return ItemScore(total_loss(loaded.predictor, windows[index], tokens), tokens)
+    def score(batch: Batch) -> list[ItemScore]:
+        rows = [windows[index] for index in batch]
+        tokens = len(rows[0]) - unscored
+        return [ItemScore(loss, tokens) for loss in total_losses(loaded.predictor, rows, tokens)]
 
-    return Task(windows, score)
+    return Task(windows, window_batches(loaded.model, windows), score)
 
 
 def chat_task(loaded: Loaded, corpus: Corpus, protocol: Protocol) -> Task:
@@ -59,4 +61,4 @@ def chat_task(loaded: Loaded, corpus: Corpus, protocol: Protocol) -> Task:
         rows = [at - 1 - first_row for at in scored]
         return ItemScore(summed_loss(logits[rows], [ids[at] for at in scored]), len(scored))
 
-    return Task(inputs, score)
+    return Task.item_by_item(inputs, score)
