@@ -10,6 +10,13 @@ namespace {
 
 // Three rows of this many 32-byte columns are in use at a time, and should share the L2 cache.
 constexpr size_t kBlockColumns = 4000;
+// The stack of rows grows with the square of the levels, so deeply nested trees get short rows.
+constexpr size_t kManyLevels = 64;
+constexpr size_t kBlockColumnsOfManyLevels = 256;
+
+size_t block_columns(size_t levels) {
+  return levels < kManyLevels ? kBlockColumns : kBlockColumnsOfManyLevels;
+}
 
 }  // namespace
 
@@ -56,7 +63,7 @@ IndexedTree::IndexedTree(const LabelledTree& tree, const Children& children, boo
     }
   }
   kept_count = kept_.size();
-  widest_block = std::max(kept_count + 1, std::min(kBlockColumns, 2 * size_t(columns)));
+  widest_block = std::max(kept_count + 1, std::min(block_columns(levels), 2 * size_t(columns)));
 }
 
 void IndexedTree::build_blocks() {
@@ -78,7 +85,7 @@ void IndexedTree::share_out_paths() {
     if (path.forest.size > 0 && path.host == path.leaf) {
       const size_t width = path.forest.size + 1;
       const size_t taken = blocks.back().columns;
-      if (taken > 0 && taken + width > kBlockColumns) blocks.emplace_back();
+      if (taken > 0 && taken + width > block_columns(levels)) blocks.emplace_back();
       blocks.back().columns += width;
     }
     places[path.leaf].block = uint32_t(blocks.size() - 1);

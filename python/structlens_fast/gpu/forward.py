@@ -32,8 +32,9 @@ def device_trees(states: torch.Tensor, lengths: Integers) -> Trees:
         for item in np.flatnonzero(trees.unsettled).tolist():
             one = slice(item, item + 1)
             again = plain_trees(states[one], lengths[one])
-            for whole, part in zip(trees, again, strict=True):
-                whole[one] = part
+            trees.heads[one] = again.heads
+            trees.distances[one] = again.distances
+            trees.unsettled[one] = again.unsettled
         return trees
 
 

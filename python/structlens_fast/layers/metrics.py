@@ -81,8 +81,8 @@ def _aggregate_cosines(layers: Layers) -> Floats:
 
 
 # Fitted to runs of SmolLM2-135M on the machine of docs/benchmarks.md.
-_CKA_FLOPS_PER_PRODUCT = 3
-_EDIT_SECONDS_PER_NODE_PAIR = 6e-9  # at the size below; it grows with the fourth root of the size
+_CKA_FLOPS_PER_PRODUCT = 2
+_EDIT_SECONDS_PER_NODE_PAIR = 2.5e-9  # at the size below; it grows with the fourth root of the size
 _EDIT_MEASURED_TOKENS = 4096
 _EDIT_BYTES_PER_NODE_PAIR = 1.4
 _EDIT_BYTES_OF_ALL_THREADS = 8e9  # past this, the kernel takes fewer threads
