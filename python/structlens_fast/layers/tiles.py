@@ -1,7 +1,7 @@
 """How many tokens the vector metrics take at a time.
 
-They sum in float64, a tile at a time, and use only operations that NumPy and torch share, so that
-states on a GPU stay there.
+They work a tile at a time, and use only operations that NumPy and torch share, so that states on a
+GPU stay there.
 """
 
 from __future__ import annotations
