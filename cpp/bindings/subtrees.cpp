@@ -18,10 +18,12 @@ double count(const Trees& trees, int size, int min_support, uint32_t modulus) {
   return interruptible([&](Stop& stop) { return count_subtrees(mining, modulus, stop); });
 }
 
-py::list best(const Trees& trees, int size, int min_support, size_t top, bool by_absence) {
+py::list best(const Trees& trees, int size, int min_support, size_t top, bool by_absence,
+              bool distinct) {
+  const Ranking ranking{top, by_absence, distinct};
   const Mining mining = as_mining(trees, size, min_support);
   const std::vector<Pattern> found =
-      interruptible([&](Stop& stop) { return top_subtrees(mining, top, by_absence, stop); });
+      interruptible([&](Stop& stop) { return top_subtrees(mining, ranking, stop); });
   py::list patterns;
   for (const Pattern& pattern : found) {
     patterns.append(py::make_tuple(pattern.nodes, pattern.heads, pattern.layers));

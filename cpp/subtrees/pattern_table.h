@@ -1,4 +1,4 @@
-// Counts of patterns, keyed on their set of supporting layers and their size.
+// Counts of patterns, keyed on their supporting layers, their size and their taken nodes.
 #pragma once
 
 #include <array>
@@ -85,7 +85,11 @@ struct Entry {
   LayerSet<kWords> layers;
   double count;  // exact below 2^53; reduced if there is a modulus
   int size;
+  int taken;  // the nodes that earlier results of a search for distinct patterns have too
 };
+
+// A distinct pattern shares under half of its nodes with those before it.
+constexpr int most_taken(int size) { return (size - 1) / 2; }
 
 // In order of size.
 template <size_t kWords>
@@ -110,10 +114,11 @@ class TableProduct {
         if (x.size + y.size > max_size_) break;
         const LayerSet<kWords> layers = x.layers & y.layers;
         if (!layers.has_at_least(min_support_)) continue;
+        if (x.taken + y.taken > most_taken(max_size_)) continue;
         if (complete && x.size + y.size == max_size_) {
           *complete = sum(*complete, x.count * y.count);
         } else {
-          add(layers, x.size + y.size, x.count * y.count);
+          add({layers, x.count * y.count, x.size + y.size, x.taken + y.taken});
         }
       }
       charge(b.size());
@@ -152,14 +157,15 @@ class TableProduct {
   static constexpr size_t kFewestSlots = 16;
 
   // The slot that holds this key, or the empty one where it belongs.
-  size_t slot_of(const LayerSet<kWords>& layers, int size) const {
-    uint64_t hash = uint64_t(size) * kSizeMixer;
-    for (uint64_t word : layers.words) hash = (hash ^ word ^ (word >> 32)) * kWordMixer;
+  size_t slot_of(const Entry<kWords>& key) const {
+    uint64_t hash = uint64_t(key.size + key.taken * max_size_) * kSizeMixer;
+    for (uint64_t word : key.layers.words) hash = (hash ^ word ^ (word >> 32)) * kWordMixer;
     const size_t mask = slots_.size() - 1;
     for (size_t slot = (hash >> 32) & mask;; slot = (slot + 1) & mask) {
       if (slots_[slot] == 0) return slot;
       const Entry<kWords>& entry = found_[slots_[slot] - 1];
-      if (entry.size == size && entry.layers == layers) return slot;
+      if (entry.size == key.size && entry.layers == key.layers && entry.taken == key.taken)
+        return slot;
     }
   }
 
@@ -169,7 +175,7 @@ class TableProduct {
     while (slots < 4 * entries) slots *= 2;
     slots_.assign(slots, 0);
     for (size_t e = 0; e < found_.size(); ++e) {
-      slots_[slot_of(found_[e].layers, found_[e].size)] = uint32_t(e + 1);
+      slots_[slot_of(found_[e])] = uint32_t(e + 1);
     }
   }
 
@@ -177,14 +183,14 @@ class TableProduct {
     return modulus_ ? double(uint64_t(a + b) % modulus_) : a + b;
   }
 
-  void add(const LayerSet<kWords>& layers, int size, double count) {
-    uint32_t& held = slots_[slot_of(layers, size)];
+  void add(const Entry<kWords>& entry) {
+    uint32_t& held = slots_[slot_of(entry)];
     if (held == 0) {
-      found_.push_back({layers, 0, size});
+      found_.push_back({entry.layers, 0, entry.size, entry.taken});
       held = uint32_t(found_.size());
     }
     double& total = found_[held - 1].count;
-    total = sum(total, count);
+    total = sum(total, entry.count);
     if (2 * found_.size() > slots_.size()) rehash(found_.size());
   }
 

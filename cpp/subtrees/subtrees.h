@@ -29,8 +29,14 @@ struct Pattern {
   std::vector<int32_t> layers;
 };
 
+struct Ranking {
+  size_t top;
+  bool by_absence;
+  bool distinct;  // passes over a pattern if half of its nodes are in those returned before it
+};
+
 // Order: longer absence (if `by_absence`); higher support; lower root; the lower list of layers;
 // then, at the first difference in preorder, the deeper node, or else the lower one.
-std::vector<Pattern> top_subtrees(const Mining& mining, size_t top, bool by_absence, Stop& stop);
+std::vector<Pattern> top_subtrees(const Mining& mining, const Ranking& ranking, Stop& stop);
 
 }  // namespace sl

@@ -9,6 +9,7 @@ from structlens_fast.about import __version__, build_info, needs_extra
 from structlens_fast.data.corpus import Corpus, read_corpus
 from structlens_fast.data.prompts import prompts_of
 from structlens_fast.feedback import Notice
+from structlens_fast.layers.contrast import IslandContrast, island_contrast
 from structlens_fast.layers.depth import prediction_depth
 from structlens_fast.layers.islands import Islands, find_islands
 from structlens_fast.layers.metrics import METRICS
@@ -18,6 +19,7 @@ from structlens_fast.results.confidence import Confidence
 from structlens_fast.results.dynamics import Dynamics
 from structlens_fast.results.evaluation import Evaluation, Score
 from structlens_fast.results.loading import load
+from structlens_fast.studies.analysis.states import analyze_states
 from structlens_fast.trees.arborescence import max_arborescence
 from structlens_fast.trees.edit import (
     edge_diff,
@@ -66,12 +68,14 @@ __all__ = [
     "Corpus",
     "Dynamics",
     "Evaluation",
+    "IslandContrast",
     "Islands",
     "Notice",
     "Sample",
     "Score",
     "Subtree",
     "__version__",
+    "analyze_states",
     "build_info",
     "count_frequent_subtrees",
     "edge_diff",
@@ -80,6 +84,7 @@ __all__ = [
     "find_islands",
     "forward_trees",
     "frequent_subtrees",
+    "island_contrast",
     "layer_influence",
     "layer_similarity",
     "load",

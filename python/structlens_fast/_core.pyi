@@ -42,5 +42,11 @@ def count_subtrees(
     trees: Sequence[Heads], size: int, min_support: int, modulus: int, /
 ) -> float: ...
 def top_subtrees(
-    trees: Sequence[Heads], size: int, min_support: int, top: int, by_absence: bool, /
+    trees: Sequence[Heads],
+    size: int,
+    min_support: int,
+    top: int,
+    by_absence: bool,
+    distinct: bool,
+    /,
 ) -> list[tuple[list[int], list[int], list[int]]]: ...

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import importlib.metadata
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 
 from structlens_fast import _core
 from structlens_fast._types import JsonObject
@@ -15,7 +16,18 @@ __version__ = "0.1.0"
 PROGRAM = "structlens-fast"
 #: How a stored file names its writer.
 WRITTEN_BY = f"{PROGRAM} {__version__}"
-_PACKAGES = ("numpy", "scipy", "torch", "transformers", "tokenizers", "accelerate", "peft")
+_PACKAGES = (
+    "numpy",
+    "scipy",
+    "scikit-learn",
+    "torch",
+    "transformers",
+    "tokenizers",
+    "accelerate",
+    "peft",
+)
+#: The command that is running. The arguments of a caller's own program are not ours to record.
+COMMAND: ContextVar[str | None] = ContextVar("command", default=None)
 
 
 def is_written_by_us(record: JsonObject) -> bool:
@@ -45,6 +57,11 @@ def versions() -> dict[str, str]:
         with suppress(importlib.metadata.PackageNotFoundError):
             found[package] = importlib.metadata.version(package)
     return found
+
+
+def provenance(revisions: Mapping[str, str | None]) -> JsonObject:
+    """What a paper needs to say of a run. `revisions` has each model's commit on the hub."""
+    return {"versions": versions(), "revisions": dict(revisions), "command": COMMAND.get()}
 
 
 class MissingExtra(ModuleNotFoundError):

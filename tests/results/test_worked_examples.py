@@ -1,5 +1,6 @@
 """Results made by hand, and the statistics and tables that they must give."""
 
+import itertools
 import math
 
 import numpy as np
@@ -20,8 +21,11 @@ def test_confidence_correlates_over_every_sample_and_block():
     result = sl.Confidence(records, {"model": "m", "metrics": ["cos-base"]})
     tables = sl.build_report(result).tables
 
-    def p_value(r):
-        return 2 * stats.t.sf(r * math.sqrt(4 / (1 - r * r)), 4)
+    def p_value(correlate):
+        """Of the six orders of the blocks, twice the share that correlates at least as well."""
+        orders = itertools.permutations(range(3))
+        found = [correlate(influence.ravel(), degradation[:, o].ravel())[0] for o in orders]
+        return 2 * np.mean(np.array(found) >= found[0] - 1e-12)
 
     pearson = np.corrcoef(influence.ravel(), degradation.ravel())[0, 1]
     spearman = 1 - 6 * 2 / (6 * 35)  # two of the six ranks are off by one
@@ -29,14 +33,26 @@ def test_confidence_correlates_over_every_sample_and_block():
         {
             "metric": "cos-base",
             "Pearson": pytest.approx(pearson),
-            "Pearson p": pytest.approx(p_value(pearson)),
+            "Pearson p": pytest.approx(p_value(stats.pearsonr)),
             "Spearman": pytest.approx(spearman),
-            "Spearman p": pytest.approx(p_value(spearman)),
+            "Spearman p": pytest.approx(p_value(stats.spearmanr)),
         }
     ]
     assert tables["blocks"].columns == ["block", "confidence lost", "cos-base"]
     expected = [[0, 0.25, 2.5], [1, 0.4, 3.5], [2, 0.4, 11.5]]
     np.testing.assert_allclose(tables["blocks"].rows, expected)
+
+
+def test_repeating_samples_does_not_make_a_chance_correlation_of_blocks_significant(rng):
+    influence, lost = rng.normal(size=(2, 1, 12)) + 0.01 * rng.normal(size=(2, 300, 12))
+    records = [
+        {"dense": np.array(0), "skipped": -b, "cka": a}
+        for a, b in zip(influence, lost, strict=True)
+    ]
+    found = sl.Confidence(records, {"model": "m", "metrics": ["cka"]}).correlations()["cka"]
+    assert stats.pearsonr(influence.ravel(), lost.ravel()).pvalue < 1e-4
+    of_means = stats.pearsonr(influence.mean(0), lost.mean(0)).pvalue
+    assert found.pearson_p == pytest.approx(of_means, abs=0.05)
 
 
 def question_set(number, right, wrong_depth):
@@ -76,6 +92,18 @@ def test_the_depth_difference_is_fitted_on_kappa():
     ]
     line = report.figures["kappa"].axes[0].lines[-1]
     assert line.get_ydata() == pytest.approx(6 * line.get_xdata() + 2 / 3)
+
+
+def test_the_pooled_figures_count_every_question_alike():
+    records = question_set(0, 1, 1) + question_set(1, 3, 4)
+    result = sl.Dynamics(records, {"model": "m", "lens": "logit", "sets": [*"ab"], "seed": 0})
+    figures = sl.build_report(result).figures
+    correct, incorrect = figures["pooled_depths"].axes[0].containers
+    assert list(correct.datavalues) == [1, 0, 0, 0, 0, 0]
+    assert list(incorrect.datavalues) == [0, 0.75, 0, 0, 0.25, 0]
+    wrong_top = [each.trajectories(correct=False).top for each in result.sets]
+    drawn = figures["pooled_trajectories"].axes[0].lines[2].get_ydata()
+    np.testing.assert_allclose(drawn, 0.75 * wrong_top[0] + 0.25 * wrong_top[1])
 
 
 CHAIN, STAR, SKIPS = [0, 0, 1, 2, 3], [0, 0, 0, 0, 0], [0, 0, 0, 1, 2]

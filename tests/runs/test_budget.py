@@ -10,7 +10,7 @@ TREES = 8 * TOKENS * 32 + 4 * 7 * TOKENS  # one layer's working copy, and every 
 
 def cost(metric, adjacent=False, threads=1):
     method = Method((metric,), adjacent)
-    return Estimator(tiny.model(), method.work, adjacent, threads).cost(TOKENS)
+    return Estimator(tiny.model(), method.work, adjacent, threads).cost(TOKENS, TOKENS)
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,7 @@ def test_confidence_equals_generating_without_each_block(family, new_tokens):
     expected = [confidence([]) - confidence([block]) for block in range(tiny.DEPTH)]
     np.testing.assert_allclose(result.degradation[0], expected, atol=1e-5)
     pearson = stats.pearsonr(result.influence["cos-base"], result.degradation[0])
-    assert result.correlations()["cos-base"][:2] == pytest.approx(tuple(pearson))
+    assert result.correlations()["cos-base"].pearson == pytest.approx(pearson.statistic)
 
 
 def test_confidence_does_not_repeat_earlier_blocks():

@@ -6,11 +6,15 @@ import pytest
 import torch
 
 import structlens_fast as sl
+from structlens_fast.models.lens_files import Affine
+from structlens_fast.studies.lenses.choice import keep_best
+from structlens_fast.studies.lenses.recipe import Recipe
 from tests import built, tiny
 from tests.references.models import layers_of, unembed
 
-TEXTS = built.passages(5)  # one window each: one is held out, and every step takes the other four
-RECIPE = {"max_tokens": 60, "tokens_per_step": 240, "fit_tokens": 240, "held_out_tokens": 60}
+# One window each: one is held out, one validates, and every step takes the other three.
+TEXTS = built.passages(5)
+RECIPE = {"max_tokens": 60, "tokens_per_step": 180, "fit_tokens": 240, "held_out_tokens": 60}
 
 pytestmark = pytest.mark.filterwarnings("ignore::structlens_fast.feedback.Notice")
 
@@ -44,8 +48,26 @@ def start(tmp_path_factory):
     return weights, biases, held_out
 
 
-def test_the_scores_are_each_stages_kl_on_the_held_out_text(start, tmp_path):
-    first_weights, first_biases, held_out = start
+@pytest.fixture(scope="module")
+def trained_start(tmp_path_factory):
+    """The start of a run with steps, which leaves its validation text out, and that run's texts."""
+    ids = [built.TOKENIZER(text).input_ids for text in TEXTS]
+    split = Recipe(**RECIPE, steps=1).split(ids)
+    fit, validation = ([TEXTS[ids.index(row)] for row in rows] for rows in split[2:0:-1])
+    _, weights, biases = train(tmp_path_factory.mktemp("start"), steps=1, learning_rate=1e-30)
+    return weights, biases, fit, validation
+
+
+@pytest.fixture
+def unchosen(monkeypatch):
+    """Every layer keeps all of its training."""
+    monkeypatch.setattr("structlens_fast.studies.lenses.training.keep_best", lambda *_: [1.0])
+
+
+def test_the_scores_are_each_stages_kl_on_the_held_out_text(start, trained_start, tmp_path):
+    first_weights, first_biases, fit, validation = trained_start
+    held_out = start[2]
+    assert sorted([held_out, *fit, *validation]) == sorted(TEXTS)
     scores, weights, biases = train(tmp_path, steps=3)
     closed_form = divergences([held_out], first_weights, first_biases)
     assert scores["closed form"] == pytest.approx(closed_form.tolist(), abs=1e-6)
@@ -82,12 +104,11 @@ def test_the_start_is_a_ridge_regression_to_the_normalised_last_layer(tmp_path):
         torch.testing.assert_close(found, expected, atol=1e-3 * lengths[-1].median(), rtol=0)
 
 
-def test_training_is_adamw_on_the_kl_divergence(start, tmp_path):
-    first_weights, first_biases, held_out = start
+def test_training_is_adamw_on_the_kl_divergence(trained_start, unchosen, tmp_path):
+    first_weights, first_biases, fit, _ = trained_start
     options = {"learning_rate": 2e-3, "weight_decay": 3.0, "momentum": 0.5, "whiten": False}
     _, weights, biases = train(tmp_path, steps=20, **options)
 
-    fit = [text for text in TEXTS if text != held_out]
     corrections = [torch.zeros_like(x, requires_grad=True) for x in (weights, biases)]
     optimiser = torch.optim.AdamW(corrections, betas=(0.5, 0.999), weight_decay=3.0)
     for step in range(20):
@@ -111,11 +132,38 @@ def test_a_recipe_past_its_limits_is_refused(tmp_path, option):
     train(tmp_path, steps=1, weight_decay=0, momentum=0)
 
 
-def test_whitened_steps_lower_every_layers_kl_on_what_they_train_on(start, tmp_path):
-    first_weights, first_biases, held_out = start
-    fit = [text for text in TEXTS if text != held_out]
+def test_whitened_steps_lower_every_layers_kl_on_what_they_train_on(
+    trained_start, unchosen, tmp_path
+):
+    first_weights, first_biases, fit, _ = trained_start
     _, weights, biases = train(tmp_path, steps=20)
     assert (divergences(fit, weights, biases) < divergences(fit, first_weights, first_biases)).all()
+
+
+def test_harmful_training_leaves_every_layer_at_its_start(trained_start, tmp_path):
+    with pytest.warns(sl.Notice, match="6 of 6 layers keep their closed-form start"):
+        scores, *found = train(tmp_path, steps=3, learning_rate=3)
+    torch.testing.assert_close(found, list(trained_start[:2]))
+    assert scores["tuned lens"] == scores["closed form"]
+
+
+@torch.no_grad()
+def test_each_layer_keeps_the_share_of_its_correction_that_validates_best(start):
+    model = built.trained()
+    weights, biases, _ = start
+    lens = sl.Lens(model)
+    # Each start is off by a large bias, and training goes this many times the way back.
+    overshoots = [1, 2, 4, -1, 0, 1]
+    error = 3 * layers_of(model, TEXTS)[-1].std() * torch.linspace(-1, 1, 32)
+    first = [Affine(weight, bias + error) for weight, bias in zip(weights, biases, strict=True)]
+    lens.translators = [
+        Affine(weight, bias - times * error)
+        for (weight, bias), times in zip(first, overshoots, strict=True)
+    ]
+    validation = [built.TOKENIZER(text).input_ids for text in TEXTS]
+    assert keep_best(lens, first, validation, lambda *_: None) == [1, 0.5, 0.25, 0, 0, 1]
+    torch.testing.assert_close(lens.translators[2].bias, biases[2])
+    torch.testing.assert_close(lens.translators[3].bias, first[3].bias)
 
 
 @torch.no_grad()

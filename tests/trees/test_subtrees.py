@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import structlens_fast as sl
-from structlens_fast.trees.chunks import chunk_cover
+from structlens_fast.trees.chunks import chunk_cover, contiguous_cover
 from tests.references.trees import random_tree
 from tests.trees.test_edit import EXPECTED, TREES
 
@@ -60,6 +60,49 @@ def test_small_forests_equal_brute_force(rng, layers, forward, order):
         assert sl.count_frequent_subtrees(heads, size, support) == len(expected)
         for top in (3, 10_000):
             assert sl.frequent_subtrees(heads, size, support, top, order=order) == expected[:top]
+
+
+def distinct_among(patterns):
+    kept, taken = [], set()
+    for pattern in patterns:
+        if len(taken.intersection(pattern.nodes)) < len(pattern.nodes) / 2:
+            kept.append(pattern)
+            taken.update(pattern.nodes)
+    return kept
+
+
+@pytest.mark.parametrize("order", ["support", "absence"])
+@pytest.mark.parametrize("forward", [True, False])
+@pytest.mark.parametrize("layers", [1, 4, 9, 70])
+def test_distinct_patterns_equal_a_filter_over_all(rng, layers, forward, order):
+    for _ in range(25 if layers < 10 else 3):
+        heads = related_trees(rng, layers, rng.integers(1, 24), forward)
+        size, support = rng.integers(1, 7), rng.integers(1, 4)
+        expected = distinct_among(sl.frequent_subtrees(heads, size, support, 10**6, order=order))
+        for top in (2, 100):
+            found = sl.frequent_subtrees(heads, size, support, top, order=order, distinct=True)
+            assert found == expected[:top]
+
+
+def test_distinct_patterns_of_a_wide_node_are_found_without_listing_its_variants():
+    found = sl.frequent_subtrees(np.zeros((3, 2000), dtype=int), top=3, distinct=True)
+    assert [pattern.nodes for pattern in found] == [
+        (0, 1, 2, 3, 4, 5, 6, 7),
+        (0, 1, 2, 8, 9, 10, 11, 12),
+        (0, 1, 2, 13, 14, 15, 16, 17),
+    ]
+
+
+@pytest.mark.parametrize("forward", [True, False])
+def test_the_contiguous_cover_is_that_of_all_frequent_contiguous_patterns(rng, forward):
+    for _ in range(40):
+        heads = np.array(related_trees(rng, 5, rng.integers(1, 12), forward), dtype=np.int32)
+        size, support = rng.integers(1, 6), rng.integers(1, 4)
+        expected = np.zeros(heads.shape, dtype=bool)
+        for pattern in brute_force(heads.tolist(), size, support, "support"):
+            if pattern.contiguous:
+                expected[np.ix_(pattern.layers, pattern.nodes)] = True
+        np.testing.assert_array_equal(contiguous_cover(heads, size, support), expected)
 
 
 @pytest.mark.parametrize("name", EXPECTED)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import gc
 import os
+import shlex
 import sys
 import warnings
 from collections.abc import Sequence
 
-from structlens_fast.about import MissingExtra, needs_extra
+from structlens_fast.about import COMMAND, PROGRAM, MissingExtra, needs_extra
 from structlens_fast.feedback import Notice, printable
 
 _USERS_MISTAKE = 2
@@ -32,6 +33,8 @@ def _cause(error: Exception) -> str | None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command. A user's mistake gets one line and exit status 2."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    running = COMMAND.set(shlex.join([PROGRAM, *arguments]))
     with warnings.catch_warnings():
         warnings.simplefilter("default", Notice)
         warnings.showwarning = lambda message, *_, **__: _one_line("notice", message)
@@ -40,13 +43,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 from structlens_fast.cli.app import app
                 from structlens_fast.cli.inputs import spread_data
 
-                given = spread_data(sys.argv[1:] if arguments is None else arguments)
-                return app(given, prog_name="structlens-fast", standalone_mode=False) or 0
+                return app(spread_data(arguments), prog_name=PROGRAM, standalone_mode=False) or 0
         except Exception as error:
             cause = _cause(error)
             if cause is None or os.environ.get("STRUCTLENS_FAST_TRACEBACK") == "1":
                 raise
             _one_line("error", cause)
+        finally:
+            COMMAND.reset(running)
     return _USERS_MISTAKE
 
 
@@ -54,9 +58,7 @@ def run_as_program() -> int:
     """`main`, in a process that does nothing else.
 
     Importing torch and transformers makes a million objects that never die. Looking for garbage
-    among them, again and again and once more at the exit, would take seconds.
+    among them again and again would take seconds.
     """
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    status = main()
-    gc.freeze()
-    return status
+    return main()

@@ -32,6 +32,14 @@ class Method:
     final_norm: Annotated[
         bool, Option("--final-norm", help="Take the last layer after the final norm.")
     ] = False
+    select: options.Select = "all"
+    unit: Annotated[str, Option(help="The nodes of the trees: token or word.")] = "token"
+    control: Annotated[
+        list[str] | None,
+        Option(help="Also run random-weights or shuffled-tokens. Repeat or separate with commas."),
+    ] = None
+    part: options.Part = None
+    k: options.Islands = 3
 
 
 @dataclass(frozen=True)
@@ -45,6 +53,7 @@ def analyze(
     *,
     model: options.Model,
     inputs: Inputs,
+    revision: Annotated[str | None, Option(help="A branch, tag or commit on the hub.")] = None,
     out: options.ResumableOut = None,
     method: Method,
     prompting: options.Prompting,
@@ -69,6 +78,11 @@ def analyze(
             pairs=method.pairs,
             direction=method.direction,
             final_norm=method.final_norm,
+            select=method.select,
+            unit=method.unit,
+            controls=options.split_commas(method.control),
+            part=method.part,
+            revision=revision,
             max_tokens=prompting.max_tokens,
             window=inputs.window,
             samples=prompting.samples,
@@ -83,4 +97,4 @@ def analyze(
             progress=progress,
             **common.loading,
         )
-    output.publish(result, folder, common.as_json, seed=common.seed)
+    output.publish(result, folder, common.as_json, k=method.k, seed=common.seed)

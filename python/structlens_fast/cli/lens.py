@@ -22,7 +22,9 @@ class Training:
     momentum: Annotated[float, Option(help="Adam's first beta.")] = 0.9
     whiten: Annotated[bool, Option(help="Step in whitened coordinates. The paper does not.")] = True
     fit_tokens: Annotated[int, Option(min=1, help="For the closed-form fit.")] = 65_536
-    held_out_tokens: Annotated[int, Option(min=1, help="For the scores.")] = 2048
+    held_out_tokens: Annotated[
+        int, Option(min=1, help="For the scores, and as many for validation.")
+    ] = 2048
     max_tokens: Annotated[int, Option(min=2, help="Tokens per window.")] = 256
 
 

@@ -50,6 +50,14 @@ Lens = Annotated[
     Option(help="A tuned lens: a folder, or a published one's model id. Default: logit lens."),
 ]
 Islands = Annotated[int, Option("--k", min=2, help="Islands per similarity matrix.")]
+Select = Annotated[
+    str,
+    Option(
+        help="Tokens that the trees cover: all; content, without special tokens and position 0; "
+        "or last, a prompt's question or a chat's last turn."
+    ),
+]
+Part = Annotated[str | None, Option(help="Of an encoder-decoder: encoder or decoder.")]
 ResumableOut = Annotated[
     Path | None, Option("--out", help="Results folder. Give the same one again to resume.")
 ]

@@ -131,6 +131,7 @@ def publish(result: Result, folder: Path | None, as_json: bool, **options: int) 
         report.save(folder, overwrite=True)
     if as_json:
         content: JsonObject = {"folder": folder, "settings": report.settings}
+        content["provenance"] = report.provenance
         for name, table in report.tables.items():
             if name in report.summary or name in _DETAILED_TABLES:
                 content[name] = table.records()

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from structlens_fast.data.files import read_path
 from structlens_fast.data.hub import HUB_PREFIX, read_hub
-from structlens_fast.data.items import Question, kind_of
+from structlens_fast.data.items import Item, Origin, Question, kind_of
 from structlens_fast.data.records import RecordReader
 from structlens_fast.feedback import notice
 
@@ -32,6 +32,8 @@ class Corpus:
         The records' fields that the items come from, and those that were not used.
     split : str
         Of a hub data set.
+    origins : list of (item, (source, id))
+        Where each item was read.
     """
 
     name: str
@@ -40,11 +42,18 @@ class Corpus:
     fields: tuple[str, ...] = ()
     fields_left_out: tuple[str, ...] = field(default=(), repr=False)
     split: str = field(default="", repr=False)
+    origins: list[tuple[Item, Origin]] = field(default_factory=list, repr=False)
 
     @property
     def kind(self) -> str:
         """One of "texts", "questions", "summaries" and "chats"."""
         return kind_of(self.items[0])
+
+    def origins_of(self, items: Sequence[Item]) -> list[Origin]:
+        """Of some of its items. One that was not read from a file is known by its index."""
+        places = {id(item): index for index, item in enumerate(self.items)}
+        read = {id(item): origin for item, origin in self.origins}
+        return [read.get(id(item)) or Origin(self.name, str(places[id(item)])) for item in items]
 
     def describe(self) -> str:
         """One line that says what was read."""
@@ -100,7 +109,9 @@ def read_corpus(source: Source, seed: int = 42, *, field: str | None = None) -> 
     if len(kinds) > 1:
         raise ValueError(f"{name} mixes {' and '.join(kinds)}; give its files separately")
     shots = [item for item in examples if isinstance(item, Question)]
-    return Corpus(name, items, shots, reader.fields_used, reader.fields_left_out, split)
+    return Corpus(
+        name, items, shots, reader.fields_used, reader.fields_left_out, split, reader.origins
+    )
 
 
 def read_corpora(sources: Sources, seed: int) -> list[Corpus]:

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from structlens_fast.data.formats import SUFFIXES, file_records, format_suffix
-from structlens_fast.data.items import Item, Question, kind_of
+from structlens_fast.data.items import Item, Origin, Question, kind_of
 from structlens_fast.data.records import BadRecord, RecordReader, Records
 from structlens_fast.feedback import notice
 
@@ -24,11 +24,12 @@ def _subject(path: Path) -> str:
     return ""
 
 
-def _items_of_one_kind(records: Records, subject: str, reader: RecordReader) -> list[Item]:
+def _items_of_one_kind(records: Records, path: Path, reader: RecordReader) -> list[Item]:
+    subject = _subject(path)
     items: list[Item] = []
     for line, record in records:
         try:
-            found = reader.items(record, subject)
+            found = reader.items(record, subject, Origin(str(path), f"line {line}"))
         except ValueError as error:
             raise BadRecord(line, error) from None
         if items and found and kind_of(found[0]) != kind_of(items[0]):
@@ -39,7 +40,7 @@ def _items_of_one_kind(records: Records, subject: str, reader: RecordReader) -> 
 
 def _read_file(path: Path, reader: RecordReader) -> list[Item]:
     try:
-        return _items_of_one_kind(file_records(path, reader), _subject(path), reader)
+        return _items_of_one_kind(file_records(path, reader), path, reader)
     except BadRecord as error:
         raise ValueError(f"{path}, {error}") from None
     except ValueError as error:

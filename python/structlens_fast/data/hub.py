@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from structlens_fast._types import JsonObject
 from structlens_fast.about import needs_extra
-from structlens_fast.data.items import Item, Question
+from structlens_fast.data.items import Item, Origin, Question
 from structlens_fast.data.records import RecordReader
 from structlens_fast.feedback import notice
 
@@ -72,7 +72,7 @@ def _items(name: str, rows: Iterable[JsonObject], subject: str, reader: RecordRe
     characters = 0
     for number, row in enumerate(rows, start=1):
         try:
-            items += reader.items(row, subject)
+            items += reader.items(row, subject, Origin(name, f"row {number}"))
         except ValueError as error:
             raise ValueError(f"{name}, row {number}: {error}") from None
         characters += len(str(row))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from string import ascii_uppercase as LETTERS
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from structlens_fast._types import Messages
 
@@ -58,6 +58,13 @@ class Chat:
 
 Item: TypeAlias = str | Question | Summary | Chat
 KINDS = {str: "texts", Question: "questions", Summary: "summaries", Chat: "chats"}
+
+
+class Origin(NamedTuple):
+    """Where an item comes from: a file or a data set, and its record's own id or else its place."""
+
+    source: str
+    id: str
 
 
 def kind_of(item: Item) -> str:

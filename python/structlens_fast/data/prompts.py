@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from structlens_fast._checks import as_count
 from structlens_fast._sampling import draw
-from structlens_fast._types import Text
+from structlens_fast._types import JsonObject, Text
 from structlens_fast.data.corpus import Corpus
-from structlens_fast.data.items import Question, Summary, is_chinese
+from structlens_fast.data.items import Chat, Item, Origin, Question, Summary, is_chinese
 from structlens_fast.feedback import notice
 
 ANSWER_CUE = "Answer:"
@@ -18,6 +19,14 @@ BRACKET_CUE = "Answer: ["
 
 class Verbatim(str):
     """A text that is never taken for the name of a file."""
+
+    origin: Origin | None = None
+
+
+class PlacedChat(list[JsonObject]):
+    """A chat's messages, which remember where they were read."""
+
+    origin: Origin | None = None
 
 
 class ShotsPrompt(Verbatim):
@@ -150,11 +159,20 @@ def prompts_of(
     samples : int, optional
         The most items to draw, at random. By default all.
     """
+    prompts: Sequence[Verbatim | PlacedChat]
     if corpus.kind == "questions":
-        return [prompt.text for prompt in few_shot_prompts(corpus, shots, samples, seed)]
-    items = draw(corpus.items, samples, seed)
-    if corpus.kind == "summaries":
-        return [summary_prompt(item) for item in items]
-    if corpus.kind == "chats":
-        return [chat.messages for chat in items]
-    return [Verbatim(text) for text in items]
+        few_shot = few_shot_prompts(corpus, shots, samples, seed)
+        items = [prompt.question for prompt in few_shot]
+        prompts = [prompt.text for prompt in few_shot]
+    else:
+        items = draw(corpus.items, samples, seed)
+        prompts = [_prompt_of(item) for item in items]
+    for prompt, origin in zip(prompts, corpus.origins_of(items), strict=True):
+        prompt.origin = origin
+    return list(prompts)
+
+
+def _prompt_of(item: Item) -> Verbatim | PlacedChat:
+    if isinstance(item, Chat):
+        return PlacedChat(item.messages)
+    return Verbatim(summary_prompt(item) if isinstance(item, Summary) else item)

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 from structlens_fast._types import JsonObject
 from structlens_fast.data.chats import ALPACA_EXTRAS, alpaca_chat, is_message, read_chat
 from structlens_fast.data.fields import flatten, is_list_of_objects, text_of
-from structlens_fast.data.items import Item, Summary
+from structlens_fast.data.items import Item, Origin, Summary
 from structlens_fast.data.layouts import (
     ALPACA_FIELDS,
     CHAT_FIELDS,
@@ -23,6 +23,7 @@ from structlens_fast.data.questions import question_fields, read_question
 
 _LONGEST_LIST_OF_FIELDS = 200  # characters, in a message
 _OPTION_FIELDS = ("choices", "options", "endings")
+_ID_FIELDS = ("id", "uid", "qid", "idx", "ind", "question_id")
 
 
 class Located(NamedTuple):
@@ -47,10 +48,13 @@ class RecordReader:
     ----------
     field : str, optional
         The field that holds each record's text, if the user has named it.
+    origins : list of (Item, Origin)
+        Of every item so far.
     """
 
     def __init__(self, seed: int, field: str | None = None) -> None:
         self.field = None if field is None else field_name(field)
+        self.origins: list[tuple[Item, Origin]] = []
         self._seed = seed
         self._used: dict[str, None] = {}  # ordered sets
         self._seen: dict[str, None] = {}
@@ -67,8 +71,16 @@ class RecordReader:
     def can_read(self, names: list[str]) -> bool:
         return is_known(names) if self.field is None else self.field in names
 
-    def items(self, record: object, subject: str = "") -> list[Item]:
+    def items(self, record: object, subject: str, place: Origin) -> list[Item]:
         """The items in one record. Raises ValueError for a bad one."""
+        items = self._read(record, subject)
+        name = _own_id(record) or place.id
+        for number, item in enumerate(items):
+            part = f", item {number}" if len(items) > 1 else ""
+            self.origins.append((item, Origin(place.source, name + part)))
+        return items
+
+    def _read(self, record: object, subject: str) -> list[Item]:
         if isinstance(record, str):
             return _texts(record, "the text")
         if is_list_of_objects(record):
@@ -129,6 +141,14 @@ class RecordReader:
             )
         self._use(fields, name)
         return _texts(fields[name], name)
+
+
+def _own_id(record: object) -> str:
+    if not isinstance(record, dict):
+        return ""
+    fields = {field_name(key).strip("_"): value for key, value in record.items()}
+    ids = [fields[name] for name in _ID_FIELDS if isinstance(fields.get(name), str | int)]
+    return str(ids[0]) if ids else ""
 
 
 def _texts(value: object, name: str) -> list[Item]:

@@ -5,22 +5,36 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from importlib import resources
-from typing import TypeAlias
+from numbers import Real
+from typing import TypeAlias, cast
 
+import numpy as np
+from numpy.typing import ArrayLike
+
+from structlens_fast._arrays import as_array, is_tensor
 from structlens_fast._types import Text
 from structlens_fast.data.chats import read_chat
 from structlens_fast.data.corpus import Corpus, Source, read_corpus
 from structlens_fast.data.formats import SUFFIXES
 from structlens_fast.data.hub import HUB_PREFIX
 from structlens_fast.data.items import Question, Summary
-from structlens_fast.data.prompts import Verbatim, prompts_of
+from structlens_fast.data.prompts import PlacedChat, Verbatim, prompts_of
 
 Texts: TypeAlias = Text | Source | Iterable[Text | Source]
+TextsOrIds: TypeAlias = Texts | ArrayLike | Iterable[Text | Source | ArrayLike]
 
 #: The endings by which a string is taken for a file's name.
 FILE_ENDINGS = (*SUFFIXES, ".gz", ".xlsx", ".xls", ".pdf", ".docx", ".conllu")
 _START_OF_A_PATH = re.compile(r"(\.{1,2}|~)?[/\\]\w|[A-Za-z]:\\")
+
+
+@dataclass(frozen=True)
+class TokenIds:
+    """A sample that the caller has tokenised."""
+
+    ids: list[int]
 
 
 def sample_text() -> str:
@@ -51,9 +65,11 @@ def _could_not_be_prose(text: str) -> bool:
 def _checked_text(text: object, index: int) -> Text:
     if isinstance(text, list | tuple):
         try:
-            return read_chat(list(text)).messages
+            chat = PlacedChat(read_chat(list(text)).messages)
         except ValueError as error:
             raise ValueError(f"text {index}: {error}") from None
+        chat.origin = getattr(text, "origin", None)
+        return chat
     if not isinstance(text, str):
         raise TypeError(f"text {index} must be a string or a chat, not {type(text).__name__}")
     if not text.strip():
@@ -65,8 +81,7 @@ def _checked_text(text: object, index: int) -> Text:
     return text
 
 
-def _entries(given: Texts, seed: int, needs_long_text: bool) -> list[Text | Corpus]:
-    """Strings are read as files only if all of them look like paths."""
+def _listed(given: object) -> list[object]:
     listed: list[object]
     if isinstance(given, str | os.PathLike | Corpus):
         listed = [given]
@@ -76,8 +91,12 @@ def _entries(given: Texts, seed: int, needs_long_text: bool) -> list[Text | Corp
         raise TypeError(f"texts must be a string, a path or a list, not {type(given).__name__}")
     if not listed:
         raise ValueError("there are no texts")
-    if isinstance(listed[0], Mapping):  # the messages of a single chat
-        listed = [listed]
+    is_one_chat = isinstance(listed[0], Mapping)
+    return [listed] if is_one_chat else listed
+
+
+def _entries(listed: list[object], seed: int, needs_long_text: bool) -> list[Text | Corpus]:
+    """Strings are read as files only if all of them look like paths."""
 
     def names_a_file(entry: object) -> bool:
         if not isinstance(entry, str):
@@ -99,15 +118,45 @@ def _entries(given: Texts, seed: int, needs_long_text: bool) -> list[Text | Corp
 def read_prompts(given: Texts, seed: int = 42) -> list[Text]:
     """Samples to analyse. A source's questions and summaries become their prompts."""
     prompts: list[Text] = []
-    for entry in _entries(given, seed, needs_long_text=False):
+    for entry in _entries(_listed(given), seed, needs_long_text=False):
         prompts += prompts_of(entry, seed=seed) if isinstance(entry, Corpus) else [entry]
     return prompts
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, Real) or (is_tensor(value) and value.ndim == 0)
+
+
+def _holds_ids(entry: object) -> bool:
+    if isinstance(entry, list | tuple):
+        return bool(entry) and _is_number(entry[0])
+    return isinstance(entry, np.ndarray) or is_tensor(entry)
+
+
+def _checked_ids(entry: object, index: int) -> TokenIds:
+    ids = as_array(cast(ArrayLike, entry), f"text {index}")
+    if ids.ndim != 1 or ids.size == 0 or ids.dtype.kind not in "iu" or ids.min() < 0:
+        raise ValueError(f"text {index} must be one row of token ids, which are integers from 0")
+    return TokenIds(ids.tolist())
+
+
+def read_prompts_or_ids(given: TextsOrIds, seed: int) -> list[Text | TokenIds]:
+    """As `read_prompts`, but a sample may also be a row of token ids."""
+    listed = _listed(given)
+    if _is_number(listed[0]):
+        listed = [listed]
+    if not any(_holds_ids(entry) for entry in listed):
+        return list(read_prompts(cast(Texts, listed), seed))
+    return [
+        _checked_ids(entry, index) if _holds_ids(entry) else _checked_text(entry, index)
+        for index, entry in enumerate(listed)
+    ]
 
 
 def read_texts(given: Texts, seed: int) -> list[Text]:
     """Running text and chats, to fit or calibrate on."""
     texts: list[Text] = []
-    for entry in _entries(given, seed, needs_long_text=True):
+    for entry in _entries(_listed(given), seed, needs_long_text=True):
         if not isinstance(entry, Corpus):
             texts.append(entry)
         elif isinstance(entry.items[0], Question | Summary):

@@ -52,7 +52,7 @@ class LayerComparison:
         self._metrics = [METRIC_BY_NAME[name] for name in metrics]
         self._state_metrics = [metric for metric in self._metrics if metric.reads == "states"]
         self._adjacent = adjacent
-        self._threads = threads
+        self.threads = threads
         self._layer_count = 0
         self._tokens = 0
         self._states: list[States] = []
@@ -85,7 +85,7 @@ class LayerComparison:
 
     def _compare(self, metric: Metric) -> Floats:
         states = self._states if metric.reads == "states" else self._summaries[metric.name]
-        return metric.compare(Layers(states, self.trees, self._adjacent, self._threads))
+        return metric.compare(Layers(states, self.trees, self._adjacent, self.threads))
 
     def leave_device(self) -> None:
         """After the last layer: compares the states and lets them go. What is left needs a CPU."""

@@ -11,6 +11,7 @@ from structlens_fast._arrays import as_array, namespace
 from structlens_fast._checks import check_choice
 from structlens_fast._types import Floats, Heads, States
 from structlens_fast._work import JobSize, Work
+from structlens_fast.feedback import notice
 from structlens_fast.layers import cka
 from structlens_fast.layers.cosines import mean_cosines, root_aggregate
 from structlens_fast.trees.edit import distance_matrix
@@ -162,3 +163,24 @@ def as_metrics(metrics: str | Iterable[str] | None) -> tuple[str, ...]:
     if not names:
         raise ValueError(f"no metric was chosen; choose from {', '.join(METRICS)}")
     return tuple(name for name in METRICS if name in names)
+
+
+def refuse_too_long(metrics: Iterable[str], tokens: int) -> None:
+    for name in metrics:
+        most = METRIC_BY_NAME[name].max_tokens
+        if most is not None and tokens > most:
+            raise ValueError(
+                f"{name} takes at most {most:,} tokens, not {tokens:,}; use other metrics "
+                "(--metric edge-edit) or fewer tokens (--max-tokens)"
+            )
+
+
+def notice_too_short(metrics: Iterable[str], lengths: Sequence[int]) -> None:
+    for name in metrics:
+        metric = METRIC_BY_NAME[name]
+        too_short = [length for length in lengths if length < metric.min_tokens]
+        if too_short:
+            notice(
+                f"{metric.title} needs at least {metric.min_tokens} tokens, so it leaves out "
+                f"{len(too_short)} of the texts"
+            )

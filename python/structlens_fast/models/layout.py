@@ -99,11 +99,11 @@ def find_layout(model: Model) -> Layout:
     if places != sorted(set(places)) or places[-1] >= depth:
         raise Unsupported(model, "its blocks do not run once each, in order")
     tokens = 1 if model.config.is_encoder_decoder else len(rows[0])
-    _check_stream(model, calls, (len(rows), tokens))
+    check_stream(model, calls, (len(rows), tokens))
     return Layout(blocks, depth, calls, places)
 
 
-def _check_stream(model: Model, calls: Sequence[Call], batch_and_tokens: tuple[int, int]) -> None:
+def check_stream(model: Model, calls: Sequence[Call], batch_and_tokens: tuple[int, int]) -> None:
     wanted = [*batch_and_tokens, calls[0].input.shape[-1]]
     streams = getattr(text_config(model), "altup_num_inputs", None)
     if streams is not None:  # Gemma 3n, whose config names the stream that counts

@@ -7,7 +7,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypedDict
@@ -49,6 +49,7 @@ class Loading:
     device: str | None = None
     dtype: Dtype | None = None
     trust_remote_code: bool = False
+    hub_revision: str | None = None
 
     def __post_init__(self) -> None:
         if self.dtype is not None:
@@ -69,6 +70,8 @@ class Loaded:
         The model as the caller has it, with its wrappers.
     origin : str, optional
         The folder or hub id that we loaded the weights from.
+    commit : str, optional
+        Its revision on the hub.
     """
 
     model: Model = field(repr=False)
@@ -77,6 +80,11 @@ class Loaded:
     stored_dtype: torch.dtype
     given: torch.nn.Module = field(repr=False)
     origin: str | None = None
+    commit: str | None = None
+
+    @property
+    def revisions(self) -> dict[str, str | None]:
+        return {self.name: self.commit}
 
     @cached_property
     def reader(self) -> LayerReader:
@@ -121,14 +129,21 @@ def open_model(
 ) -> Loaded:
     """Loads `source` if it is a name or a folder. A loaded model is used where and as it is."""
     given: torch.nn.Module
+    commit = revision_of(source, loading.hub_revision)
     if isinstance(source, str | os.PathLike):
         name = os.fspath(source)
-        origin = base_of(name)
-        given, stored_dtype = _load_model(origin, loading, needs_head)
+        origin = base_of(name, loading.hub_revision)
+        # An adapter's revision is not its base model's.
+        of_origin = loading if origin == name else replace(loading, hub_revision=None)
+        given, stored_dtype = _load_model(origin, of_origin, needs_head)
         if origin != name:
-            given = _with_adapter(given, name)
-        if tokenizer is None:
-            tokenizer = name if _optional_file(name, "tokenizer_config.json") else origin
+            given = _with_adapter(given, name, loading.hub_revision)
+        if tokenizer is None and _optional_file(
+            name, "tokenizer_config.json", loading.hub_revision
+        ):
+            tokenizer = _load_tokenizer(name, name, loading)
+        elif tokenizer is None:
+            tokenizer = _load_tokenizer(origin, name, of_origin)
     else:
         given = source
         origin = None
@@ -144,11 +159,24 @@ def open_model(
     if needs_head and not model.can_generate():
         raise ValueError(f"{name} cannot predict the next token, which this needs")
     if isinstance(tokenizer, str | os.PathLike):
-        tokenizer = _load_tokenizer(os.fspath(tokenizer), name, loading)
-    return Loaded(model, tokenizer, name, stored_dtype, given, origin)
+        tokenizer = _load_tokenizer(os.fspath(tokenizer), name, replace(loading, hub_revision=None))
+    return Loaded(model, tokenizer, name, stored_dtype, given, origin, commit)
 
 
-def _optional_file(name: str, file: str) -> str | None:
+def revision_of(source: ModelSource, revision: str | None = None) -> str | None:
+    """The commit on the hub that a model comes from. Refuses a model that is not there."""
+    is_named = isinstance(source, str | os.PathLike)
+    if revision is not None and (not is_named or os.path.isdir(str(source))):
+        raise ValueError("a revision applies to a hub id, not to a folder or a loaded model")
+    if not isinstance(source, str | os.PathLike):
+        return getattr(unwrap(source).config, "_commit_hash", None)
+    name = os.fspath(source)
+    config = "config.json" if base_of(name, revision) == name else _ADAPTER_CONFIG
+    snapshot = Path(_optional_file(name, config, revision) or "").parent
+    return snapshot.name if snapshot.parent.name == "snapshots" else None
+
+
+def _optional_file(name: str, file: str, revision: str | None) -> str | None:
     """A model's file on this machine, fetched if it is on the hub; None if it has none."""
     if name.startswith((".", os.sep)) and not Path(name).is_dir():
         raise ValueError(f"cannot load the model {name}: there is no such folder")
@@ -156,31 +184,33 @@ def _optional_file(name: str, file: str) -> str | None:
         return cached_file(
             name,
             file,
+            revision=revision,
             _raise_exceptions_for_missing_entries=False,
             _raise_exceptions_for_connection_errors=False,
         )
 
 
-def base_of(name: str) -> str:
+def base_of(name: str, revision: str | None = None) -> str:
     """The model that an adapter was trained on, or else `name`. Refuses one that is not there."""
-    adapter = _optional_file(name, _ADAPTER_CONFIG)
+    adapter = _optional_file(name, _ADAPTER_CONFIG, revision)
     if adapter is None:
-        if _optional_file(name, "config.json") is None:
-            raise ValueError(f"cannot load the model {name}: no config.json was found for it")
+        if _optional_file(name, "config.json", revision) is None:
+            where = "it" if revision is None else f"its revision {revision}"
+            raise ValueError(f"cannot load the model {name}: no config.json was found for {where}")
         return name
-    if _optional_file(name, "config.json") is not None:  # a whole model, with an adapter beside it
+    if _optional_file(name, "config.json", revision):  # a whole model, with an adapter beside it
         return name
     with _reading(f"the adapter {name}"):
         return os.fspath(json.loads(Path(adapter).read_bytes())["base_model_name_or_path"])
 
 
-def _with_adapter(base: torch.nn.Module, name: str) -> torch.nn.Module:
+def _with_adapter(base: torch.nn.Module, name: str, revision: str | None) -> torch.nn.Module:
     """Merges the adapter into the weights where that changes nothing but the speed."""
     with needs_extra("adapters"):
         import peft
 
     with _reading(f"the adapter {name}"):
-        adapted = peft.PeftModel.from_pretrained(base, name).eval()
+        adapted = peft.PeftModel.from_pretrained(base, name, revision=revision).eval()
     if entry_point(adapted) is adapted or getattr(base, "is_quantized", False):
         return adapted
     with _reading(f"the adapter {name}"):
@@ -199,7 +229,7 @@ def _reading(what: str) -> Iterator[None]:
 def _load_tokenizer(source: str, model_name: str, loading: Loading) -> Tokenizer:
     with _reading(f"the tokenizer of {model_name}"):
         tokenizer = transformers.AutoTokenizer.from_pretrained(
-            source, trust_remote_code=loading.trust_remote_code
+            source, trust_remote_code=loading.trust_remote_code, revision=loading.hub_revision
         )
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise ValueError(f"{model_name} has no tokenizer files")
@@ -240,12 +270,15 @@ def _load_model(name: str, loading: Loading, needs_head: bool) -> tuple[Model, t
     dtype = dtype_name(loading.dtype or default_dtype)
     trust = loading.trust_remote_code
     with _reading(f"the model {name}"):
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=trust)
+        config = transformers.AutoConfig.from_pretrained(
+            name, trust_remote_code=trust, revision=loading.hub_revision
+        )
         model, report = getattr(transformers, _auto_class_name(config)).from_pretrained(
             name,
             dtype=dtype,
             device_map=placement,
             trust_remote_code=trust,
+            revision=loading.hub_revision,
             output_loading_info=True,
         )
     # transformers fills missing weights at random, which would give confident nonsense.

@@ -11,6 +11,7 @@ from structlens_fast._types import Floats, JsonObject
 from structlens_fast.feedback import printable
 from structlens_fast.layers.islands import Islands
 from structlens_fast.layers.metrics import METRIC_BY_NAME
+from structlens_fast.report import analysis_checks as checks
 from structlens_fast.report import analysis_figures as figures
 from structlens_fast.report import analysis_tables as tables
 from structlens_fast.report.document import Report
@@ -57,6 +58,7 @@ def _page_data(structure: Structure) -> JsonObject:
         "metrics": [[metric.name, metric.title, metric.colour] for metric in metrics],
         "mean": _heat_maps(analysis.similarity, structure.islands),
         "samples": [_sample_data(structure, index) for index in range(len(analysis.samples))],
+        "hasControls": bool(structure.controls),
         "size": structure.options.size,
         "patternColumns": tables.PATTERN_COLUMNS,
     }
@@ -64,24 +66,34 @@ def _page_data(structure: Structure) -> JsonObject:
 
 def analysis_report(structure: Structure) -> Report:
     analysis = structure.analysis
+    stabilities = checks.stabilities(structure)
     all_tables = {
         "influence": tables.influence_table(analysis),
-        "islands": tables.island_table(structure),
+        "islands": tables.island_table(structure, checks.island_verdict(structure)),
         "consistency": tables.consistency_table(structure),
         "sample_islands": tables.sample_island_table(structure),
         "subtrees": tables.subtree_table(structure),
         "layers": tables.layer_table(structure),
         "similarity": tables.similarity_table(analysis),
+        "island_contrast": checks.contrast_table(structure),
+        "edge_kinds": tables.edge_table(analysis),
+        "curve_intervals": checks.interval_table(structure),
+        "rank_stability": checks.stability_table(structure, stabilities),
+        "block_ranks": checks.rank_table(stabilities),
+        "sample_sources": tables.source_table(analysis),
+        "cautions": checks.caution_table(structure),
     }
     summary = ["influence", "islands"]
     if len(analysis.samples) > 1:
-        summary.append("consistency")
+        summary += ["island_contrast", "consistency", "rank_stability"]
+    summary.append("cautions")
     return Report(
         title=analysis.settings["model"],
         settings=analysis.settings,
         figures={
             "overview": figures.overview(structure),
             "contiguity": figures.contiguity(structure),
+            "edge_kinds": figures.edge_kinds(structure),
         },
         tables=all_tables,
         summary=[name for name in summary if all_tables[name].rows],

@@ -1,41 +1,54 @@
-"""The figures of an analysis."""
+"""The figures of an analysis. Each shows the controls beside the real run."""
 
 from __future__ import annotations
+
+from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from structlens_fast._types import Floats
-from structlens_fast.layers.islands import Islands
+from structlens_fast.layers.intervals import Band
 from structlens_fast.layers.metrics import METRIC_BY_NAME
-from structlens_fast.report.figures import BORDER_COLOUR, label_axes, panels, plot_metric
-from structlens_fast.results.structure import Structure
+from structlens_fast.report.figures import (
+    BORDER_COLOUR,
+    EDGE_CURVE_TITLES,
+    label_axes,
+    panels,
+    plot_metric,
+    plot_runs,
+)
+from structlens_fast.report.islands import contrast_figures
+from structlens_fast.results.structure import SMALL_PATTERN, Structure
 
 
-def _heat_map(axes: Axes, metric: str, matrix: Floats, islands: Islands | None) -> None:
-    label_axes(axes, METRIC_BY_NAME[metric].title, "layer", "layer")
+def _heat_map(axes: Axes, run: Structure, metric: str, title: str, lowest: float | None) -> None:
+    if metric in run.contrasts:
+        title += f"\ncontrast {contrast_figures(run.contrasts[metric])}"
+    label_axes(axes, title, "layer", "layer")
     axes.yaxis.set_major_locator(MaxNLocator(integer=True))
+    matrix = run.analysis.similarity[metric]
     if np.isnan(matrix).all():
         axes.text(0.5, 0.5, "too few tokens", ha="center")
         return
-    axes.figure.colorbar(axes.imshow(matrix, cmap="viridis", origin="lower"), shrink=0.85)
-    if islands is None:
-        return
-    for border in islands.borders:
+    image = axes.imshow(matrix, cmap="viridis", origin="lower", vmin=lowest)
+    axes.figure.colorbar(image, shrink=0.85)
+    for border in run.islands[metric].borders if metric in run.islands else []:
         axes.axhline(border - 0.5, color=BORDER_COLOUR, linewidth=0.8)
         axes.axvline(border - 0.5, color=BORDER_COLOUR, linewidth=0.8)
 
 
 def overview(structure: Structure) -> Figure:
     """Each metric's mean similarity with its island borders, and the influence curves."""
+    if structure.controls:
+        return _overview_with_controls(structure)
     result = structure.analysis
     figure, (*maps, influence) = panels(len(result.metrics) + 1, result.settings["model"])
     for axes, metric in zip(maps, result.metrics, strict=True):
-        _heat_map(axes, metric, result.similarity[metric], structure.islands.get(metric))
-    for metric, curve in result.influence.items():
-        plot_metric(influence, metric, curve)
+        _heat_map(axes, structure, metric, METRIC_BY_NAME[metric].title, lowest=None)
+    for metric, band in result.influence_intervals.items():
+        plot_metric(influence, metric, band)
     label_axes(influence, "Influence", "block", "1 - similarity")
     influence.margins(y=0.2)  # room for the legend
     influence.set_ylim(bottom=-0.02)
@@ -43,13 +56,51 @@ def overview(structure: Structure) -> Figure:
     return figure
 
 
-def contiguity(structure: Structure) -> Figure:
-    """Figure 3, and the share of tokens that chunks cover."""
-    options = structure.options
-    curves = structure.mean_curves()
-    figure, (left, right) = panels(2, structure.analysis.settings["model"])
-    left.plot(curves.contiguous_share, ".-")
-    label_axes(left, f"Top {options.size}-node subtrees that are contiguous", "layer", "share")
-    right.plot(curves.chunk_share, ".-")
-    label_axes(right, f"Tokens in {options.chunk_size}-node chunks", "layer", "share")
+def _overview_with_controls(structure: Structure) -> Figure:
+    """A row for each metric: every run's heat map on one scale, and then their influences."""
+    runs = structure.runs
+    metrics = structure.analysis.metrics
+    columns = len(runs) + 1
+    figure, grid = panels(columns * len(metrics), structure.analysis.settings["model"], columns)
+    influences = {name: run.analysis.influence_intervals for name, run in runs.items()}
+    for row, metric in enumerate(metrics):
+        *maps, influence = grid[row * columns : (row + 1) * columns]
+        title = METRIC_BY_NAME[metric].title
+        lowest = np.nanmin([run.analysis.similarity[metric] for run in runs.values()], initial=1)
+        for axes, (name, run) in zip(maps, runs.items(), strict=True):
+            _heat_map(axes, run, metric, f"{title}, {name}", float(lowest))
+        plot_runs(influence, {name: each[metric] for name, each in influences.items()})
+        label_axes(influence, f"{title} influence", "block", "1 - similarity")
+    grid[columns - 1].legend(fontsize="small")
     return figure
+
+
+def curve_panels(
+    title: str, titles: Mapping[str, str], curves: Mapping[str, Mapping[str, Band]], columns: int
+) -> Figure:
+    """A panel for each of the `titles`. `curves` is by run, and then by the keys of those."""
+    figure, grid = panels(len(titles), title, columns)
+    for axes, (curve, heading) in zip(grid, titles.items(), strict=True):
+        plot_runs(axes, {name: bands[curve] for name, bands in curves.items()})
+        label_axes(axes, heading, "layer", "distance" if curve == "median_length" else "share")
+    if len(curves) > 1:
+        grid[0].legend(fontsize="small")
+    return figure
+
+
+def contiguity(structure: Structure) -> Figure:
+    """Figure 3, and the shares of tokens that contiguous patterns and chunks cover."""
+    options = structure.options
+    titles = {
+        "contiguous_share": f"Top distinct {options.size}-node subtrees that are contiguous",
+        "chunk_share": f"Tokens in {options.chunk_size}-node chunks",
+        "small_pattern_share": f"Tokens in frequent contiguous {SMALL_PATTERN}-node subtrees",
+        "pattern_share": f"Tokens in frequent contiguous {options.size}-node subtrees",
+    }
+    curves = {name: run.curves for name, run in structure.runs.items()}
+    return curve_panels(structure.analysis.settings["model"], titles, curves, columns=2)
+
+
+def edge_kinds(structure: Structure) -> Figure:
+    curves = {name: run.analysis.edge_kinds for name, run in structure.runs.items()}
+    return curve_panels(structure.analysis.settings["model"], EDGE_CURVE_TITLES, curves, columns=3)

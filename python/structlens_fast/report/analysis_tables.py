@@ -40,7 +40,7 @@ def _island_rows(metric: str, islands: Islands) -> list[Row]:
     ]
 
 
-def island_table(structure: Structure) -> Table:
+def island_table(structure: Structure, verdict: str) -> Table:
     rows: list[Row] = []
     for metric, islands in structure.islands.items():
         rows += _island_rows(metric, islands)
@@ -48,7 +48,7 @@ def island_table(structure: Structure) -> Table:
         f"Islands of the mean similarity, k = {structure.options.k}",
         ["metric", "island", "layers", "conductance"],
         rows,
-        "Layer 0 is the input of block 0. Lower conductance means a sharper border.",
+        f"Layer 0 is the input of block 0. Lower conductance means a sharper border. {verdict}",
     )
 
 
@@ -85,15 +85,32 @@ def subtree_table(structure: Structure) -> Table:
     rows: list[Row] = []
     for index in range(len(structure.samples)):
         rows += [[index, *row] for row in pattern_rows(structure, index)]
-    return Table("Frequent subtrees", ["sample", *PATTERN_COLUMNS], rows)
+    return Table("Distinct frequent subtrees", ["sample", *PATTERN_COLUMNS], rows)
 
 
 def layer_table(structure: Structure) -> Table:
     return Table(
         "Contiguous subtrees and chunks per layer",
         ["layer", *LayerCurves._fields],
-        numbered_rows(structure.mean_curves()),
+        numbered_rows(band.mean for band in structure.curves.values()),
     )
+
+
+def edge_table(result: Analysis) -> Table:
+    return Table(
+        "Edge kinds per layer",
+        ["layer", *result.edge_kinds],
+        numbered_rows(band.mean for band in result.edge_kinds.values()),
+        "Shares of the edges. Each counts under the first kind that fits.",
+    )
+
+
+def source_table(result: Analysis) -> Table:
+    rows: list[Row] = [
+        [index, sample.source, sample.id, len(sample.tokens)]
+        for index, sample in enumerate(result.samples)
+    ]
+    return Table("Where each sample comes from", ["sample", "source", "id", "tokens"], rows)
 
 
 def similarity_table(result: Analysis) -> Table:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from structlens_fast.feedback import Progress, no_progress
 from structlens_fast.report.analysis import analysis_report
 from structlens_fast.report.confidence import confidence_report
@@ -26,6 +28,10 @@ def build_report(result: Result, *, progress: Progress = no_progress, **options:
         For an `Analysis`: the islands `k` (3), the nodes per subtree `size` (8), `min_support`
         (2), the subtrees per ranking `top` (100), `chunk_size` (4) and `seed` (42).
     """
+    return replace(_report_of(result, progress, options), provenance=result.provenance)
+
+
+def _report_of(result: Result, progress: Progress, options: dict[str, int]) -> Report:
     if isinstance(result, Analysis):
         return analysis_report(study_structure(result, StructureOptions(**options), progress))
     if isinstance(result, Evaluation):

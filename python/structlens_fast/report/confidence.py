@@ -5,22 +5,32 @@ from __future__ import annotations
 import numpy as np
 from matplotlib.figure import Figure
 
-from structlens_fast._types import Floats
+from structlens_fast.layers.intervals import Band, band_of
 from structlens_fast.report.document import Report
 from structlens_fast.report.figures import label_axes, panels, plot_metric
-from structlens_fast.report.tables import Table, numbered_rows
+from structlens_fast.report.tables import Table, interval_rows, numbered_rows
 from structlens_fast.results.confidence import Confidence
 
 
-def _min_max(curve: Floats) -> Floats:
-    return (curve - curve.min()) / (np.ptp(curve) or 1)
+def _min_max(band: Band) -> Band:
+    lowest = band.mean.min()
+    spread = np.ptp(band.mean) or 1
+    return Band(*((curve - lowest) / spread for curve in band))
 
 
-def _figure(title: str, lost: Floats, influence: dict[str, Floats]) -> Figure:
+def _figure(title: str, lost: Band, influence: dict[str, Band]) -> Figure:
     figure, (axes,) = panels(1, title)
-    axes.bar(range(len(lost)), _min_max(lost), color="#d9dde3", label="Confidence lost")
-    for metric, curve in influence.items():
-        plot_metric(axes, metric, _min_max(curve))
+    bars = _min_max(lost)
+    axes.bar(
+        range(len(bars.mean)),
+        bars.mean,
+        yerr=bars.high - bars.mean,
+        color="#d9dde3",
+        ecolor="#9aa3af",
+        label="Confidence lost",
+    )
+    for metric, band in influence.items():
+        plot_metric(axes, metric, _min_max(band))
     label_axes(axes, "", "block", "min-max normalised")
     figure.legend(loc="outside lower center", ncols=3, fontsize="small")
     return figure
@@ -28,20 +38,27 @@ def _figure(title: str, lost: Floats, influence: dict[str, Floats]) -> Figure:
 
 def confidence_report(result: Confidence) -> Report:
     title = result.settings["model"]
-    lost = result.degradation.mean(axis=0)
-    influence = result.influence
+    lost = band_of(result.degradation)
+    influence = result.influence_intervals
     tables = {
         "blocks": Table(
             "Confidence lost and influence, per block",
             ["block", "confidence lost", *influence],
-            numbered_rows([lost, *influence.values()]),
+            numbered_rows(band.mean for band in [lost, *influence.values()]),
         ),
         "correlations": Table(
             "Correlation of influence with confidence lost",
             ["metric", "Pearson", "Pearson p", "Spearman", "Spearman p"],
             [[metric, *values] for metric, values in result.correlations().items()],
-            "Over all (sample, block) pairs. A dash means too few pairs, or no variation.",
+            "Over all (sample, block) pairs, with p from permuting the blocks. A dash means too "
+            "few pairs, or no variation.",
         ),
     }
+    summary = list(tables)
+    tables["curve_intervals"] = Table(
+        "Every curve, with its 95% interval over the samples",
+        ["curve", "block", "mean", "low", "high"],
+        interval_rows({"confidence lost": lost, **influence}),
+    )
     figures = {"confidence": _figure(title, lost, influence)}
-    return Report(title, result.settings, figures, tables, summary=list(tables))
+    return Report(title, result.settings, figures, tables, summary)

@@ -49,7 +49,7 @@ class Report:
     ----------
     figures : dict of matplotlib figures
     tables : dict of Table
-        Each has `columns` and `rows`.
+        Each has `columns`, `rows` and `to_pandas()`.
     summary : list of str
         The tables that a terminal shows.
     """
@@ -62,6 +62,7 @@ class Report:
     template: str = "page.html"
     data: JsonObject | None = None
     extra_files: dict[str, Callable[[], str]] = field(default_factory=dict)
+    provenance: JsonObject = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"Report({self.title!r}, figures={list(self.figures)}, tables={list(self.tables)})"

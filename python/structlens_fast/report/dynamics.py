@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
+from structlens_fast.report import islands
 from structlens_fast.report.document import Report
-from structlens_fast.report.figures import label_axes, panels
+from structlens_fast.report.figures import label_axes, panels, plot_band
 from structlens_fast.report.tables import Row, Table, spaced
 from structlens_fast.results.dynamics import Dynamics, QuestionSet, Trace
 from structlens_fast.results.statistics import Line
@@ -39,12 +40,10 @@ def _trajectories(sets: list[QuestionSet], title: str) -> Figure:
     figure, all_axes = panels(len(sets), title)
     for axes, questions in zip(all_axes, sets, strict=True):
         for outcome in _OUTCOMES:
-            curves = questions.trajectories(outcome.correct)
-            if curves:
-                axes.plot(curves.top, color=outcome.colour, label=f"{outcome.name}: top label")
-                axes.plot(
-                    curves.rest, "--", color=outcome.colour, label=f"{outcome.name}: the rest"
-                )
+            bands = questions.trajectory_intervals(outcome.correct)
+            if bands:
+                plot_band(axes, bands["top"], outcome.colour, f"{outcome.name}: top label", "-")
+                plot_band(axes, bands["rest"], outcome.colour, f"{outcome.name}: the rest", "--")
         label_axes(axes, questions.name, "layer", "probability among the labels")
         axes.set_ylim(0, 1)
     all_axes[0].legend(fontsize="small")
@@ -119,6 +118,9 @@ def dynamics_report(result: Dynamics) -> Report:
     if answered:
         figures["trajectories"] = _trajectories(answered, title)
         figures["depths"] = _depths(answered, title)
+    if len(answered) > 1:
+        figures["pooled_trajectories"] = _trajectories([result.pooled], title)
+        figures["pooled_depths"] = _depths([result.pooled], title)
     with_both_outcomes = [each for each in answered if each.depth_difference is not None]
     if with_both_outcomes:
         figures["kappa"] = _kappa(with_both_outcomes, fit, title)
@@ -126,11 +128,16 @@ def dynamics_report(result: Dynamics) -> Report:
     tables = {"sets": _set_table(result.sets, fit)}
     test = result.border_test()
     if test:
+        contrast = result.island_contrast()
+        verdict = (
+            islands.contrast_sentence("edge-edit", contrast, {}) if contrast else islands.UNTESTED
+        )
         tables["borders"] = Table(
             "Decisions that fall on an island border",
             ["questions", "on a border", "by chance", "p", "with others' borders", "p, shuffled"],
             [list(astuple(test))],
-            "Permutation tests: of each question's layers, and of the depths among questions.",
+            "Permutation tests: of each question's layers, and of the depths among questions. "
+            + verdict,
         )
     summary = list(tables)
     tables["questions"] = Table(

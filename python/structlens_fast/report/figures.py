@@ -2,18 +2,31 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Mapping
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from structlens_fast._types import Floats
 from structlens_fast.feedback import printable
+from structlens_fast.layers.intervals import Band
 from structlens_fast.layers.metrics import METRIC_BY_NAME
+from structlens_fast.results.analysis import RANDOM_WEIGHTS, SHUFFLED_TOKENS
 
 BORDER_COLOUR = "#e4002b"
 FILE_DPI = 110
+EDGE_CURVE_TITLES = {
+    "to_root": "Edges to the root",
+    "to_copy": "Edges to a copy of the same token",
+    "to_previous": "Edges to the previous token",
+    "to_other": "Other edges",
+    "median_length": "Median edge length",
+}
+CONTROL_COLOURS = {RANDOM_WEIGHTS: "#8c8c8c", SHUFFLED_TOKENS: "#e69f00"}
+RUN_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#56b4e9", "#000000")
+_BAND_OPACITY = 0.2
 _MOST_COLUMNS = 3
 # In inches.
 LEAST_WIDTH = 6.5
@@ -29,8 +42,8 @@ def titled_figure(title: str, width: float, height: float) -> Figure:
     return figure
 
 
-def panels(count: int, title: str) -> tuple[Figure, list[Axes]]:
-    columns = min(count, _MOST_COLUMNS)
+def panels(count: int, title: str, most_columns: int = _MOST_COLUMNS) -> tuple[Figure, list[Axes]]:
+    columns = min(count, most_columns)
     rows = math.ceil(count / columns)
     figure = titled_figure(title, _PANEL_WIDTH * columns, _PANEL_HEIGHT * rows + _TITLE_HEIGHT)
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
@@ -42,6 +55,28 @@ def label_axes(axes: Axes, title: str, x: str, y: str) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 
 
-def plot_metric(axes: Axes, name: str, curve: Floats) -> None:
+def plot_band(axes: Axes, band: Band, colour: str, label: str, style: str = ".-") -> None:
+    """A curve, with its interval shaded."""
+    axes.plot(band.mean, style, color=colour, label=label)
+    places = range(len(band.mean))
+    axes.fill_between(places, band.low, band.high, color=colour, alpha=_BAND_OPACITY, linewidth=0)
+
+
+def plot_metric(axes: Axes, name: str, band: Band) -> None:
     metric = METRIC_BY_NAME[name]
-    axes.plot(curve, ".-", color=metric.colour, label=metric.title)
+    plot_band(axes, band, metric.colour, metric.title)
+
+
+def plot_runs(axes: Axes, bands: Mapping[str, Band]) -> None:
+    """Controls are dashed."""
+    colours = itertools.cycle(RUN_COLOURS)
+    for name, band in bands.items():
+        if name in CONTROL_COLOURS:
+            plot_band(axes, band, CONTROL_COLOURS[name], name, "--")
+        else:
+            plot_band(axes, band, next(colours), plain_label(name))
+
+
+def plain_label(text: str) -> str:
+    """The user's text for a legend, where `$` starts mathematics and a leading `_` hides it."""
+    return printable(text).replace("$", r"\$").replace("_", "\N{ZERO WIDTH SPACE}_", 1)

@@ -78,6 +78,8 @@ def lens_table(view: LensView) -> Table:
     note = "The model does not answer with a label."
     if view.answer_layer is not None:
         note = f"The model answers with a label from layer {view.answer_layer} on."
+    if view.borders:
+        note += " One prompt cannot tell phases from fading; analyze gives the island contrast."
     columns = ["layer", "top prediction", "probability", "islands"]
     return Table("After the last token", columns, rows, note)
 

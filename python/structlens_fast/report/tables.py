@@ -3,9 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
+
+from structlens_fast.about import needs_extra
+from structlens_fast.layers.intervals import Band
+
+if TYPE_CHECKING:
+    import pandas
 
 Cell: TypeAlias = str | int | float | None
 Row: TypeAlias = Sequence[Cell]
@@ -27,11 +33,22 @@ class Table:
         """Each row as a dict, by column name."""
         return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
 
+    def to_pandas(self) -> pandas.DataFrame:
+        with needs_extra("eval"):
+            import pandas
+
+        return pandas.DataFrame(self.rows, columns=self.columns)
+
 
 def numbered_rows(columns: Iterable[Iterable[float]]) -> list[Row]:
     """One row for each layer or block: its number, and its value in each of the `columns`."""
     rows = zip(*columns, strict=True)
     return [[number, *map(float, values)] for number, values in enumerate(rows)]
+
+
+def interval_rows(bands: Mapping[str, Band]) -> list[Row]:
+    """For each curve and each layer or block: the name, the number, the mean, low and high."""
+    return [[name, *row] for name, band in bands.items() for row in numbered_rows(band)]
 
 
 def spaced(numbers: Iterable[int]) -> str:

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from structlens_fast._types import Floats, Heads, JsonObject
+from structlens_fast._types import Floats, Heads, Integers, JsonObject
 from structlens_fast.layers.comparison import influence_of
+from structlens_fast.layers.edges import EdgeCurves, edge_curves
+from structlens_fast.layers.intervals import Band, band_of
 from structlens_fast.layers.metrics import as_metrics
 from structlens_fast.results.base import Result
 from structlens_fast.results.statistics import mean_of_defined
-from structlens_fast.storage.results_folder import Record, pack_json, unpack_json
+from structlens_fast.storage.results_folder import Contents, Record, pack_json, unpack_json
 from structlens_fast.trees.heads import as_trees
 
+RANDOM_WEIGHTS = "random-weights"
+SHUFFLED_TOKENS = "shuffled-tokens"
+CONTROLS = (RANDOM_WEIGHTS, SHUFFLED_TOKENS)
 _TOKENS_IN_REPR = 8
+_OPTIONAL_ARRAYS = ("positions", "token_ids", "outliers")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,14 +31,36 @@ class Sample:
     ----------
     tokens : list of str
         Readable pieces. A character split over several tokens is given to the first of them.
+        With a selection, the selected ones; with `unit="word"`, words.
     heads : int32 array, shape [layers, tokens]
     similarity : dict of float64 arrays, shape [layers, layers]
         By metric. NaN where it was not computed.
+    source, id : str
+        The file or data set, and the record's own id or else its place.
+    positions, token_ids : int arrays, shape [tokens], or None
+        Where each token stood in the model's input, and its id. Words have no ids.
+    outliers : float64 array, shape [layers, 2], or None
+        Per layer, the token that lies farthest from the mean, and its share of the variance.
     """
 
     tokens: list[str]
     heads: Heads
     similarity: dict[str, Floats]
+    source: str = ""
+    id: str = ""
+    positions: Integers | None = None
+    token_ids: Integers | None = None
+    outliers: Floats | None = None
+
+    @property
+    def labels(self) -> Sequence[Hashable]:
+        """Equal for copies of one token. Two tokens may read alike, so their ids come first."""
+        return self.tokens if self.token_ids is None else self.token_ids.tolist()
+
+    @property
+    def edge_kinds(self) -> EdgeCurves:
+        """Per layer: `to_root`, `to_copy`, `to_previous`, `to_other` and `median_length`."""
+        return edge_curves(self.heads, self.labels)
 
     @property
     def influence(self) -> dict[str, Floats]:
@@ -43,12 +72,20 @@ class Sample:
         return f"Sample({len(self.tokens)} tokens, {len(self.heads)} layers, {start!r}...)"
 
     def to_record(self) -> Record:
-        return {"tokens": pack_json(self.tokens), "heads": self.heads, **self.similarity}
+        record = {"tokens": pack_json(self.tokens), "heads": self.heads, **self.similarity}
+        record["origin"] = pack_json([self.source, self.id])
+        for name in _OPTIONAL_ARRAYS:
+            if getattr(self, name) is not None:
+                record[name] = getattr(self, name)
+        return record
 
     @classmethod
     def from_record(cls, record: Record, metrics: tuple[str, ...]) -> Sample:
         similarity = {metric: record[metric] for metric in metrics}
-        return cls(unpack_json(record["tokens"]), record["heads"], similarity)
+        source, id = unpack_json(record["origin"]) if "origin" in record else ("", "")
+        arrays = {name: record.get(name) for name in _OPTIONAL_ARRAYS}
+        tokens = unpack_json(record["tokens"])
+        return cls(tokens, record["heads"], similarity, source, id, **arrays)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,10 +97,16 @@ class Analysis(Result):
     samples : list of Sample
     settings : dict
         The model, its dtype and the options of the run.
+    controls : dict of Analysis
+        By name, the same analysis with one thing destroyed.
+    provenance : dict
+        The packages' `versions`, the model's commit in `revisions`, and the `command`.
     """
 
     samples: list[Sample]
     settings: JsonObject
+    controls: dict[str, Analysis] = field(default_factory=dict)
+    provenance: JsonObject = field(default_factory=dict)
 
     kind = "analysis"
     required_settings = ("model", "metrics", "pairs")
@@ -71,6 +114,11 @@ class Analysis(Result):
     @property
     def metrics(self) -> tuple[str, ...]:
         return as_metrics(self.settings["metrics"])
+
+    @property
+    def is_of_a_model(self) -> bool:
+        """False for the result of `analyze_states`."""
+        return "inputs" in self.settings
 
     @cached_property
     def similarity(self) -> dict[str, Floats]:
@@ -84,6 +132,31 @@ class Analysis(Result):
     def influence(self) -> dict[str, Floats]:
         """By metric, each block's mean influence."""
         return {metric: influence_of(matrix) for metric, matrix in self.similarity.items()}
+
+    @property
+    def influence_intervals(self) -> dict[str, Band]:
+        """By metric, each block's `mean` influence, and its 95% interval from `low` to `high`."""
+        return {
+            metric: band_of([influence_of(sample.similarity[metric]) for sample in self.samples])
+            for metric in self.metrics
+        }
+
+    @cached_property
+    def edge_kinds(self) -> dict[str, Band]:
+        """The curves of `Sample.edge_kinds`, as means with their intervals."""
+        by_curve = zip(*(sample.edge_kinds for sample in self.samples), strict=True)
+        return dict(zip(EdgeCurves._fields, map(band_of, by_curve), strict=True))
+
+    def can_be_controlled_by(self, other: Analysis) -> bool:
+        shapes = [[sample.heads.shape for sample in each.samples] for each in (self, other)]
+        return shapes[0] == shapes[1] and self.metrics == other.metrics
+
+    def _contents(self) -> Contents:
+        parts = {
+            name: replace(control, settings={**control.settings, "control": name})._contents()
+            for name, control in self.controls.items()
+        }
+        return replace(super()._contents(), parts=parts)
 
     def _to_records(self) -> list[Record]:
         return [sample.to_record() for sample in self.samples]
@@ -104,5 +177,12 @@ class Analysis(Result):
         for index, sample in enumerate(self.samples):
             as_trees(sample.heads)
             shapes = {matrix.shape for matrix in sample.similarity.values()}
-            if sample.heads.shape != (layers, len(sample.tokens)) or shapes != {(layers, layers)}:
+            per_token = [sample.tokens, sample.positions, sample.token_ids]
+            sizes = {(layers, len(each)) for each in per_token if each is not None}
+            has_all_outliers = sample.outliers is None or sample.outliers.shape == (layers, 2)
+            if (
+                sizes != {sample.heads.shape}
+                or shapes != {(layers, layers)}
+                or not has_all_outliers
+            ):
                 raise ValueError(f"the arrays of sample {index} differ in size")

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar
 
 from structlens_fast._types import JsonObject, PathLike
 from structlens_fast.about import needs_extra
-from structlens_fast.storage.results_folder import Manifest, Record, save_records
+from structlens_fast.storage.results_folder import Contents, Manifest, Record, save_records
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -21,6 +21,8 @@ class Result:
     #: The settings without which a stored result cannot be used.
     required_settings: ClassVar[tuple[str, ...]]
     settings: JsonObject
+    #: The versions of the packages, each model's revision, and the command if there was one.
+    provenance: JsonObject
 
     def _to_records(self) -> list[Record]:
         raise NotImplementedError
@@ -38,9 +40,11 @@ class Result:
 
         `overwrite` replaces earlier results and their report, and leaves any other files.
         """
+        save_records(folder, self._contents(), overwrite=overwrite)
+
+    def _contents(self) -> Contents:
         records = self._to_records()
-        manifest = Manifest(self.kind, self.settings, len(records))
-        save_records(folder, manifest, records, overwrite=overwrite)
+        return Contents(Manifest(self.kind, self.settings, len(records), self.provenance), records)
 
     def _repr_html_(self) -> str:
         with needs_extra("models"):
@@ -55,6 +59,7 @@ class Records(Result):
 
     records: list[Record]
     settings: JsonObject
+    provenance: JsonObject = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.settings['model']!r}, {len(self.records)} records)"

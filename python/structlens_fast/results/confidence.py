@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from structlens_fast._types import Floats
+from structlens_fast.layers.intervals import Band, band_of
 from structlens_fast.results.base import Records
-from structlens_fast.results.statistics import correlation, mean_of_defined
+from structlens_fast.results.statistics import correlation_over_blocks, mean_of_defined
 
 
 class Correlations(NamedTuple):
@@ -36,15 +37,24 @@ class Confidence(Records):
             metric: mean_of_defined(self._influences(metric)) for metric in self.settings["metrics"]
         }
 
+    @property
+    def influence_intervals(self) -> dict[str, Band]:
+        """As those of an `Analysis`."""
+        return {metric: band_of(self._influences(metric)) for metric in self.settings["metrics"]}
+
     def _influences(self, metric: str) -> list[Floats]:
         return [record[metric] for record in self.records]
 
     def correlations(self) -> dict[str, Correlations]:
-        """Table 4: by metric, Pearson's r and p and Spearman's, over all (sample, block) pairs."""
+        """Table 4: by metric, Pearson's r and p and Spearman's, over all (sample, block) pairs.
+
+        The p-values come from permuting the blocks.
+        """
         table = {}
         for metric in self.settings["metrics"]:
-            pearson = correlation(self._influences(metric), self.degradation)
-            spearman = correlation(self._influences(metric), self.degradation, of_ranks=True)
+            influences = np.array(self._influences(metric))
+            pearson = correlation_over_blocks(influences, self.degradation)
+            spearman = correlation_over_blocks(influences, self.degradation, of_ranks=True)
             table[metric] = Correlations(*pearson, *spearman)
         return table
 

@@ -9,7 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from structlens_fast._types import Floats
+from structlens_fast.layers.contrast import IslandContrast, contrast_if_defined
 from structlens_fast.layers.depth import prediction_depth
+from structlens_fast.layers.intervals import Band, band_of
 from structlens_fast.results import statistics
 from structlens_fast.results.base import Records
 from structlens_fast.storage.results_folder import unpack_json
@@ -65,12 +67,17 @@ class QuestionSet:
 
     def trajectories(self, correct: bool) -> Trajectories | None:
         """Figure 1, for the correct or the incorrect answers."""
+        bands = self.trajectory_intervals(correct)
+        return None if bands is None else Trajectories(bands["top"].mean, bands["rest"].mean)
+
+    def trajectory_intervals(self, correct: bool) -> dict[str, Band] | None:
+        """The same two curves, "top" and "rest", with their intervals over the questions."""
         traces = [trace for trace in self.kept if trace.correct == correct]
         if not traces:
             return None
         top = np.array([trace.probabilities[:, trace.choice] for trace in traces])
         others = np.array([[trace.probabilities.shape[1] - 1] for trace in traces])
-        return Trajectories(top.mean(axis=0), ((1 - top) / others).mean(axis=0))
+        return {"top": band_of(top), "rest": band_of((1 - top) / others)}
 
     @property
     def accuracy(self) -> float | None:
@@ -160,6 +167,17 @@ class Dynamics(Records):
             asked = [trace for trace in self.traces if trace.set == name]
             sets.append(QuestionSet(name, len(asked), [trace for trace in asked if trace.kept]))
         return sets
+
+    @property
+    def pooled(self) -> QuestionSet:
+        """All sets as one, in which every kept question counts alike."""
+        kept = [trace for trace in self.traces if trace.kept]
+        return QuestionSet("all sets, pooled", len(self.traces), kept)
+
+    def island_contrast(self) -> IslandContrast | None:
+        """Of the questions' Edge-Edit islands, where the records hold their similarities."""
+        matrices = [record["similarity"] for record in self.records if "similarity" in record]
+        return contrast_if_defined(matrices, self.settings.get("k", 3), self.settings["seed"])
 
     def kappa_fit(self) -> statistics.Line | None:
         """Figure 3: the slope, intercept and p-value of depth difference against kappa."""

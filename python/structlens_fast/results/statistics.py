@@ -134,6 +134,36 @@ def correlation(x: ArrayLike, y: ArrayLike, *, of_ranks: bool = False) -> Correl
     return Correlation(float(test.statistic), float(test.pvalue))
 
 
+def correlation_over_blocks(x: Floats, y: Floats, *, of_ranks: bool = False) -> Correlation:
+    """Over all entries of two [samples, blocks] arrays, with a p-value from permuting the blocks.
+
+    One block behaves alike in all samples, so the entries are far from independent. The test pairs
+    the blocks of `x` with those of `y` at random, in the same way for every sample.
+    """
+    with needs_extra("models"):
+        from scipy.stats import permutation_test, rankdata
+
+    is_whole = np.isfinite(x).all(1) & np.isfinite(y).all(1)
+    x = x[is_whole]
+    y = y[is_whole]
+    coefficient = correlation(x, y, of_ranks=of_ranks).coefficient
+    if coefficient is None or x.shape[1] < 2:
+        return Correlation(coefficient, None)
+    if of_ranks:
+        x = rankdata(x).reshape(x.shape)
+        y = rankdata(y).reshape(y.shape)
+    products = (x - x.mean()).T @ (y - y.mean())
+    blocks = np.arange(len(products))
+    test = permutation_test(
+        (blocks,),
+        lambda order, axis: products[blocks, order].sum(axis),  # which r is a multiple of
+        permutation_type="pairings",
+        n_resamples=RESAMPLES,
+        rng=np.random.default_rng(0),
+    )
+    return Correlation(coefficient, float(test.pvalue))
+
+
 def fit_line(x: ArrayLike, y: ArrayLike) -> Line | None:
     """The least-squares line, and the p-value of its slope."""
     with needs_extra("models"):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,13 +11,16 @@ import numpy as np
 from structlens_fast._checks import as_count
 from structlens_fast._types import Floats, Heads
 from structlens_fast.feedback import Progress, notice
+from structlens_fast.layers.contrast import IslandContrast, contrast_if_defined
+from structlens_fast.layers.intervals import Band, band_of
 from structlens_fast.layers.islands import Islands, agreement, find_islands
 from structlens_fast.results.analysis import Analysis, Sample
-from structlens_fast.results.statistics import mean_of_defined
-from structlens_fast.trees.chunks import chunk_cover
+from structlens_fast.trees.chunks import chunk_cover, contiguous_cover
 from structlens_fast.trees.subtrees import Subtree, count_frequent_subtrees, frequent_subtrees
 
 TABLE_8_KS = (2, 3, 4)
+SMALL_PATTERN = 4  # nodes
+REAL_RUN = "real"
 
 
 @dataclass(frozen=True)
@@ -51,15 +55,21 @@ class Consistency(NamedTuple):
 
 
 class LayerCurves(NamedTuple):
-    """Each has one value per layer. The first is Figure 3."""
+    """Each has one value per layer. The first is Figure 3.
+
+    The last two are the shares of tokens in a frequent contiguous pattern, of `SMALL_PATTERN` nodes
+    and of the size that is mined.
+    """
 
     contiguous_share: Floats
     chunk_count: Floats
     chunk_share: Floats
+    small_pattern_share: Floats
+    pattern_share: Floats
 
 
 class Patterns(NamedTuple):
-    """The top patterns by each ranking, and the number of all; None if they are too many."""
+    """The top distinct patterns by each ranking, and the number of all; None if too many."""
 
     by_ranking: dict[str, list[Subtree]]
     total: int | None
@@ -80,6 +90,12 @@ class Structure:
     options: StructureOptions
     islands: dict[str, Islands]
     samples: list[SampleStructure]
+    contrasts: dict[str, IslandContrast]
+    controls: dict[str, Structure]
+
+    @property
+    def runs(self) -> dict[str, Structure]:
+        return {REAL_RUN: self, **self.controls}
 
     def consistency(self) -> dict[Clustering, Consistency]:
         """Table 8."""
@@ -94,9 +110,10 @@ class Structure:
             table[clustering] = Consistency(ari, deviation, float(cuts.mean()), float(cuts.std()))
         return table
 
-    def mean_curves(self) -> LayerCurves:
+    @cached_property
+    def curves(self) -> dict[str, Band]:
         by_curve = zip(*(sample.curves for sample in self.samples), strict=True)
-        return LayerCurves(*(mean_of_defined(each_samples) for each_samples in by_curve))
+        return dict(zip(LayerCurves._fields, map(band_of, by_curve), strict=True))
 
 
 def _islands(similarity: dict[str, Floats], ks: set[int], seed: int) -> dict[Clustering, Islands]:
@@ -111,7 +128,13 @@ def _islands(similarity: dict[str, Floats], ks: set[int], seed: int) -> dict[Clu
 def _patterns(heads: Heads, islands: Islands | None, options: StructureOptions) -> Patterns:
     def top(order: str, layers: list[int] | None = None) -> list[Subtree]:
         return frequent_subtrees(
-            heads, options.size, options.min_support, options.top, order=order, layers=layers
+            heads,
+            options.size,
+            options.min_support,
+            options.top,
+            order=order,
+            distinct=True,
+            layers=layers,
         )
 
     try:
@@ -141,12 +164,25 @@ def _study_sample(sample: Sample, options: StructureOptions) -> SampleStructure:
     islands = _islands(sample.similarity, {options.k, *TABLE_8_KS}, options.seed)
     patterns = _patterns(sample.heads, islands.get(Clustering("edge-edit", options.k)), options)
     covers = [chunk_cover(heads, options.chunk_size) for heads in sample.heads]
+    support = options.min_support
     curves = LayerCurves(
         contiguous_share=contiguous_share(patterns.by_ranking["support"], len(sample.heads)),
         chunk_count=np.array([count for _, count in covers], dtype=np.float64),
         chunk_share=np.array([covered.mean() for covered, _ in covers]),
+        small_pattern_share=contiguous_cover(sample.heads, SMALL_PATTERN, support).mean(1),
+        pattern_share=contiguous_cover(sample.heads, options.size, support).mean(1),
     )
     return SampleStructure(islands, patterns, curves)
+
+
+def _contrasts(analysis: Analysis, options: StructureOptions) -> dict[str, IslandContrast]:
+    contrasts = {}
+    for metric in analysis.metrics:
+        matrices = [sample.similarity[metric] for sample in analysis.samples]
+        found = contrast_if_defined(matrices, options.k, options.seed)
+        if found is not None:
+            contrasts[metric] = found
+    return contrasts
 
 
 def study_structure(analysis: Analysis, options: StructureOptions, progress: Progress) -> Structure:
@@ -157,4 +193,8 @@ def study_structure(analysis: Analysis, options: StructureOptions, progress: Pro
         progress("islands and subtrees", len(samples), len(analysis.samples))
     of_means = _islands(analysis.similarity, {options.k}, options.seed)
     islands = {clustering.metric: found for clustering, found in of_means.items()}
-    return Structure(analysis, options, islands, samples)
+    controls = {
+        name: study_structure(control, options, progress)
+        for name, control in analysis.controls.items()
+    }
+    return Structure(analysis, options, islands, samples, _contrasts(analysis, options), controls)

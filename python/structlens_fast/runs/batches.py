@@ -7,10 +7,12 @@ samples are already done, nor on how many processes share them.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from structlens_fast._checks import as_count
-from structlens_fast.models.types import Model, Windows
+
+if TYPE_CHECKING:
+    from structlens_fast.models.types import Model, Windows
 
 #: The indices of some samples.
 Batch: TypeAlias = list[int]

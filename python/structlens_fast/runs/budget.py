@@ -6,7 +6,7 @@ The estimates are meant to be right within a few times.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from structlens_fast._work import JobSize, Work
 from structlens_fast.feedback import notice
@@ -48,7 +48,8 @@ class Estimator:
         self._adjacent = adjacent
         self._threads = threads
 
-    def cost(self, tokens: int) -> Cost:
+    def cost(self, tokens: int, nodes: int) -> Cost:
+        """The model reads all `tokens`, and the trees cover `nodes` of them."""
         size = JobSize(
             layers=self._layers,
             tokens=tokens,
@@ -58,7 +59,9 @@ class Estimator:
             threads=self._threads,
         )
         forward_products = self._weights * tokens + size.gram_products  # the latter is attention's
-        work = Work(flops=_FLOPS_PER_PRODUCT * forward_products) + self._work(size)
+        work = Work(flops=_FLOPS_PER_PRODUCT * forward_products) + self._work(
+            replace(size, tokens=nodes)
+        )
         seconds = work.flops / self._flops + work.core_seconds / self._threads
         return Cost(seconds / _SECONDS_PER_MINUTE, work.bytes / _BYTES_PER_GIGABYTE)
 
@@ -74,9 +77,9 @@ class Budget:
         if not (self.minutes > 0 and self.gigabytes > 0):
             raise ValueError("max_minutes and max_memory must be positive")
 
-    def check(self, estimator: Estimator, lengths: Sequence[int]) -> None:
+    def check(self, estimator: Estimator, lengths: Sequence[int], nodes: Sequence[int]) -> None:
         longest = max(lengths)
-        cost = estimator.cost(longest)
+        cost = estimator.cost(longest, max(nodes))
         if cost.minutes > self.minutes or cost.gigabytes > self.gigabytes:
             raise ValueError(
                 f"a sample of {longest:,} tokens needs about {cost.minutes:.3g} minutes and "
@@ -85,6 +88,6 @@ class Budget:
                 "only (--pairs adjacent) or fewer tokens (--max-tokens), or raise --max-minutes "
                 "and --max-memory"
             )
-        total = sum(estimator.cost(length).minutes for length in lengths)
+        total = sum(estimator.cost(*sizes).minutes for sizes in zip(lengths, nodes, strict=True))
         if total > _MINUTES_WORTH_A_NOTICE:
             notice(f"expect about {total:.0f} minutes in one process, and {cost.gigabytes:.1f} GB")

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from structlens_fast._checks import thread_count
 from structlens_fast._types import JsonObject, PathLike
+from structlens_fast.about import provenance
 from structlens_fast.feedback import Progress, no_progress
 from structlens_fast.runs import ranks
 from structlens_fast.runs.batches import Batch
 from structlens_fast.storage.files import check_target
-from structlens_fast.storage.results_folder import RESULTS_FOLDER, Manifest, Record, Store
+from structlens_fast.storage.results_folder import PARTS, RESULTS_FOLDER, Manifest, Record, Store
 
 _FINGERPRINT_LENGTH = 16
 
@@ -31,12 +33,21 @@ class Run:
     out: PathLike | None = None
     threads: int | None = None
     progress: Progress = no_progress
+    provenance: JsonObject = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         """Refuses what can be known to fail, before any model is loaded."""
         thread_count(self.threads)
         if self.out is not None and ranks.world().size == 1:
             check_target(self.out, RESULTS_FOLDER, overwrite=True)
+
+    def of(self, revisions: Mapping[str, str | None]) -> Run:
+        """The same run, which records these models' revisions, the versions and the command."""
+        return replace(self, provenance=provenance(revisions))
+
+    def part(self, name: str) -> Run:
+        """A run inside this one, with a folder of its own."""
+        return self if self.out is None else replace(self, out=Path(self.out, PARTS, name))
 
     def open_store(self, manifest: Manifest) -> Store | None:
         """Starts or resumes the folder `out`, if there is one. Every rank must call this."""
@@ -46,6 +57,7 @@ class Run:
                 "STRUCTLENS_FAST_SHARE=0"
             )
         out = self.out
+        manifest = replace(manifest, provenance=self.provenance)
         return ranks.in_turn(lambda: None if out is None else Store.resume(out, manifest))
 
     def over_batches(

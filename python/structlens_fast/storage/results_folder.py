@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from structlens_fast._types import Array, JsonObject, PathLike
 from structlens_fast.about import WRITTEN_BY, is_written_by_us
+from structlens_fast.feedback import notice
 from structlens_fast.storage.files import (
     FolderFormat,
     check_target,
@@ -33,9 +34,9 @@ Record: TypeAlias = dict[str, Array]
 _SAMPLE_NUMBER = "[0-9]" * 6
 # What each kind's report draws into the folder. It goes with the results that it was drawn from.
 _FIGURES = {
-    "analysis": ("overview", "contiguity"),
+    "analysis": ("overview", "contiguity", "edge_kinds"),
     "confidence": ("confidence",),
-    "dynamics": ("trajectories", "depths", "kappa"),
+    "dynamics": ("trajectories", "depths", "kappa", "pooled_trajectories", "pooled_depths"),
 }
 _TABLES = {
     "analysis": (
@@ -46,8 +47,15 @@ _TABLES = {
         "subtrees",
         "layers",
         "similarity",
+        "island_contrast",
+        "edge_kinds",
+        "curve_intervals",
+        "rank_stability",
+        "block_ranks",
+        "sample_sources",
+        "cautions",
     ),
-    "confidence": ("blocks", "correlations"),
+    "confidence": ("blocks", "correlations", "curve_intervals"),
     "dynamics": ("sets", "borders", "questions"),
     "evaluation": ("results", "summaries", "scores"),
 }
@@ -83,11 +91,12 @@ def unpack_json(array: Array) -> Any:  # noqa: ANN401 (as json.loads)
 
 @dataclass(frozen=True)
 class Manifest:
-    """What a run is: its kind, its settings and its number of samples."""
+    """What a run is: its kind, its settings and its number of samples; and how it was begun."""
 
     kind: str
     settings: JsonObject
     count: int
+    provenance: JsonObject = field(default_factory=dict, compare=False)
 
     def entries(self) -> JsonObject:
         """Everything that two runs must share to be the same, as it reads back from JSON."""
@@ -114,8 +123,13 @@ class Store:
             stored = json.loads((path / MANIFEST).read_bytes())
             version = int(stored["format_version"])
             if version <= FORMAT_VERSION:
-                settings = dict(stored["settings"])
-                return cls(path, Manifest(str(stored["kind"]), settings, int(stored["samples"])))
+                manifest = Manifest(
+                    kind=str(stored["kind"]),
+                    settings=dict(stored["settings"]),
+                    count=int(stored["samples"]),
+                    provenance=dict(stored.get("provenance", {})),
+                )
+                return cls(path, manifest)
         except (ValueError, KeyError, TypeError, OverflowError) as error:
             raise ValueError(f"{path / MANIFEST} is damaged: {error!r}") from error
         raise ValueError(f"{path} has format version {version}; upgrade structlens-fast to read it")
@@ -124,15 +138,17 @@ class Store:
     def resume(cls, folder: PathLike, manifest: Manifest) -> Store:
         """Starts a run in a new folder, or continues the same run in an existing one."""
         if not Path(folder, MANIFEST).is_file():
-            save_records(folder, manifest, [])
+            save_records(folder, Contents(manifest, []))
         store = cls.open(folder)
         stored = store.manifest.entries()
-        for key, value in manifest.entries().items():
-            if value != stored.get(key):
+        wanted = manifest.entries()
+        for key in {**wanted, **stored}:
+            if wanted.get(key) != stored.get(key):
                 raise FileExistsError(
                     f"{folder} holds a run with other settings ({key}: {stored.get(key)} there, "
-                    f"{value} now); choose a new folder"
+                    f"{wanted.get(key)} now); choose a new folder"
                 )
+        _notice_other_versions(store.manifest, manifest)
         return store
 
     def _file(self, index: int) -> Path:
@@ -155,11 +171,15 @@ class Store:
                 f"{self._file(index)} is damaged ({error}); delete it and repeat the run"
             ) from error
 
+    @property
+    def is_complete(self) -> bool:
+        return all(self.has(index) for index in range(self.manifest.count))
+
     def read_all(self) -> list[Record]:
         count = self.manifest.count
         if count < 1:
             raise ValueError(f"{self.path / MANIFEST} is damaged: it lists no samples")
-        if not all(self.has(index) for index in range(count)):
+        if not self.is_complete:
             done = len(list(self.path.glob("samples/*.npz")))
             raise ValueError(
                 f"{self.path} is incomplete: it has {done} of {count} samples; "
@@ -168,20 +188,44 @@ class Store:
         return [self.read(index) for index in range(count)]
 
 
-def save_records(
-    folder: PathLike, manifest: Manifest, records: Sequence[Record], *, overwrite: bool = False
-) -> None:
-    """Writes a new results folder with its first `records`."""
-    check_target(folder, RESULTS_FOLDER, overwrite)
-    content = {
-        "format_version": FORMAT_VERSION,
-        "written_by": WRITTEN_BY,
-        "kind": manifest.kind,
-        "samples": manifest.count,
-        "settings": manifest.settings,
-    }
-    with staged_folder(folder, RESULTS_FOLDER) as staging:
-        write_json(staging / MANIFEST, content)
-        store = Store(staging, manifest)
-        for index, record in enumerate(records):
+def _notice_other_versions(begun: Manifest, now: Manifest) -> None:
+    earlier = dict(begun.provenance.get("versions", {}))
+    for package, version in now.provenance.get("versions", {}).items():
+        if package != "system" and earlier.get(package, version) != version:
+            notice(
+                f"this run was begun with {package} {earlier[package]}, which its manifest names, "
+                f"and goes on with {version}"
+            )
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a results folder holds: the first `records` of a run, and the runs that are `parts`."""
+
+    manifest: Manifest
+    records: Sequence[Record]
+    parts: Mapping[str, Contents] = field(default_factory=dict)
+
+    def write(self, folder: Path) -> None:
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            "written_by": WRITTEN_BY,
+            "kind": self.manifest.kind,
+            "samples": self.manifest.count,
+            "settings": self.manifest.settings,
+            "provenance": self.manifest.provenance,
+        }
+        folder.mkdir(parents=True, exist_ok=True)
+        write_json(folder / MANIFEST, manifest)
+        store = Store(folder, self.manifest)
+        for index, record in enumerate(self.records):
             store.write(index, record)
+        for name, part in self.parts.items():
+            part.write(folder / PARTS / name)
+
+
+def save_records(folder: PathLike, contents: Contents, *, overwrite: bool = False) -> None:
+    """Writes a new results folder."""
+    check_target(folder, RESULTS_FOLDER, overwrite)
+    with staged_folder(folder, RESULTS_FOLDER) as staging:
+        contents.write(staging)

@@ -97,6 +97,7 @@ def confidence(
     run = Run(out, threads, progress)
     new_tokens = as_count(max_new_tokens, "max_new_tokens")
     loaded = open_model(model, tokenizer, Loading(**loading))
+    run = run.of(loaded.revisions)
     refuse_encoder_decoder(loaded.model, "confidence")
     encoder = _leaving_room(Encoder.of(loaded, wording), new_tokens)
     ids = encoder.prompts([encoder.render(text) for text in texts])
@@ -114,4 +115,4 @@ def confidence(
             return [_measure(loaded.reader, ablator, ids[index], method) for index in batch]
 
         records = run.over_batches(Confidence.kind, settings, one_by_one(len(ids)), compute)
-    return Confidence(records, settings)
+    return Confidence(records, settings, run.provenance)

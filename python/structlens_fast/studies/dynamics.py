@@ -17,6 +17,7 @@ from structlens_fast.data.corpus import Corpus, Sources, answered, read_corpora
 from structlens_fast.data.items import Question
 from structlens_fast.data.prompts import ANSWER_CUE, BRACKET_CUE, single_letter_prompt
 from structlens_fast.feedback import Progress, no_progress, notice
+from structlens_fast.layers.comparison import LayerComparison
 from structlens_fast.models.capture import LayerReader, side_by_side
 from structlens_fast.models.edits import evaluating
 from structlens_fast.models.lens import Lens
@@ -93,7 +94,7 @@ class _Tracer:
     threads: int | None
 
     def trace(self, batch: list[_Asked]) -> list[Record]:
-        layers, borders = self._read(batch)
+        layers, comparisons = self._read(batch)
         # The inner layers need only the labels' logits, which saves most of the head's work.
         labels = sorted({label for asked in batch for label in asked.labels})
         inner = [self.lens(states, layer, labels) for layer, states in enumerate(layers[:-1])]
@@ -102,19 +103,21 @@ class _Tracer:
         records = []
         for row, asked in enumerate(batch):
             own_labels = [labels.index(label) for label in asked.labels]
+            similarity = comparisons[row].similarity()[BORDER_METRIC]
             record = {
                 "set": np.array(asked.set_number),
                 "question": pack_json(asked.question.text),
                 "answer": np.array(asked.question.answer),
                 "kept": np.array(int(final[row].argmax()) in asked.labels),
                 "probabilities": logits[row][:, own_labels].softmax(-1).numpy(),
-                "borders": np.array(borders[row], dtype=np.int32),
+                "borders": np.array(island_borders(similarity, self.k, self.seed), dtype=np.int32),
+                "similarity": similarity,
             }
             records.append(record)
         return records
 
-    def _read(self, batch: list[_Asked]) -> tuple[list[torch.Tensor], list[list[int]]]:
-        """Each layer's states [batch, width] that predict the label, and each prompt's borders."""
+    def _read(self, batch: list[_Asked]) -> tuple[list[torch.Tensor], list[LayerComparison]]:
+        """Each layer's states [batch, width] that predict the label, and each prompt's trees."""
         decoder_only = not self.reader.model.config.is_encoder_decoder
         lengths = [len(asked.ids) if decoder_only else 1 for asked in batch]
         comparison = BatchComparison(Method((BORDER_METRIC,), threads=self.threads), lengths)
@@ -127,7 +130,7 @@ class _Tracer:
 
         with self.reader.watching(on_layer):
             self.reader.run([asked.ids for asked in batch])
-        return layers, [island_borders(sample, self.k, self.seed) for sample in comparison.samples]
+        return layers, comparison.samples
 
 
 def dynamics(
@@ -171,6 +174,7 @@ def dynamics(
     run = Run(out, threads, progress)
     sets = _sets(read_corpora(data, seed), samples, seed)
     loaded = open_model(model, tokenizer, Loading(**loading))
+    run = run.of(loaded.revisions)
     tracer = _Tracer(loaded.reader, Lens(loaded.given, lens), k, seed, threads)
     decoder_only = not loaded.model.config.is_encoder_decoder
     encoder = Encoder.of(loaded, wording.answering_at_once())
@@ -194,7 +198,7 @@ def dynamics(
     batches = plan_batches([len(each.ids) for each in asked], loaded.reader.batch_size(batch_size))
     with evaluating(loaded.model, threads):
         records = run.over_batches(Dynamics.kind, settings, batches, compute)
-    result = Dynamics(records, settings)
+    result = Dynamics(records, settings, run.provenance)
     for summary in result.sets:
         if summary.remark:
             notice(f"{summary.name}: {summary.remark}")

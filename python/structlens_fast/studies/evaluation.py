@@ -11,7 +11,7 @@ from structlens_fast.data.corpus import Sources, read_corpora
 from structlens_fast.feedback import Progress, no_progress
 from structlens_fast.models.anatomy import refuse_encoder_decoder
 from structlens_fast.models.edits import evaluating
-from structlens_fast.models.loading import Loading, LoadingKeywords, base_of, open_model
+from structlens_fast.models.loading import Loading, LoadingKeywords, open_model, revision_of
 from structlens_fast.models.types import ModelSource, TokenizerSource
 from structlens_fast.results.evaluation import Evaluation
 from structlens_fast.runs.run import Run
@@ -70,16 +70,13 @@ def evaluate(
         models = [models]
     if not models:
         raise ValueError("there are no models")
-    sheet = Sheet(
-        corpora=read_corpora(data, seed),
-        protocol=Protocol(shots, samples, max_tokens, max_new_tokens, chat, seed, chat_options),
-        rows=len(models),
-        about={"model": ", ".join(_name(model) for model in models)},
-        run=Run(out, threads, progress),
-    )
-    for model in models:  # a mistyped name should not wait for the models before it
-        if isinstance(model, str | os.PathLike):
-            base_of(os.fspath(model))
+    corpora = read_corpora(data, seed)
+    protocol = Protocol(shots, samples, max_tokens, max_new_tokens, chat, seed, chat_options)
+    run = Run(out, threads, progress)
+    # This also refuses a mistyped name, which should not wait for the models before it.
+    run = run.of({_name(model): revision_of(model) for model in models})
+    about = {"model": ", ".join(_name(model) for model in models)}
+    sheet = Sheet(corpora, protocol, len(models), about, run)
     for row, model in enumerate(models):
         loaded = open_model(model, tokenizer, Loading(**loading))
         refuse_encoder_decoder(loaded.model, "evaluate")

@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 
 import torch
 
-from structlens_fast._types import Heads
+from structlens_fast._types import Floats, Heads
 from structlens_fast._work import JobSize, Work
-from structlens_fast.feedback import Progress, no_progress
 from structlens_fast.layers.comparison import (
     LayerComparison,
     check_finite,
@@ -102,24 +101,15 @@ class BatchComparison:
             self._samples[row].add(states[row, :length], heads[row, :length])
 
 
-def compare_layers(
-    reader: LayerReader, batch: Windows, method: Method, progress: Progress = no_progress
-) -> list[LayerComparison]:
+def compare_layers(reader: LayerReader, batch: Windows, method: Method) -> list[LayerComparison]:
     """Runs one batch, building each layer's trees as the layer is produced."""
     comparison = BatchComparison(method, [len(ids) for ids in batch])
-    layer_count = reader.depth + 1
-
-    def on_layer(layer: int, states: torch.Tensor) -> None:
-        comparison.add(layer, states)
-        progress("layers", layer + 1, layer_count)
-
-    reader.stream(batch, on_layer, final_norm=method.final_norm)
+    reader.stream(batch, comparison.add, final_norm=method.final_norm)
     return comparison.samples
 
 
-def island_borders(sample: LayerComparison, k: int, seed: int) -> list[int]:
-    """The first layers of a sample's islands, from a comparison by `BORDER_METRIC`."""
-    similarity = sample.similarity()[BORDER_METRIC]
+def island_borders(similarity: Floats, k: int, seed: int) -> list[int]:
+    """The first layers of a sample's islands, from its similarity by `BORDER_METRIC`."""
     if (similarity == 1).all():  # one or two tokens have only one tree, so there are no islands
         return []
     return find_islands(similarity, min(k, len(similarity)), seed=seed).borders

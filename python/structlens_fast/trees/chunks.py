@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from structlens_fast._checks import as_count
 from structlens_fast._types import Array, Heads, Integers
@@ -31,3 +32,28 @@ def chunk_cover(heads: Heads, size: int) -> tuple[Array, int]:
     starts = np.flatnonzero(edges_inside >= size - 1)
     covered = _open_intervals(starts, starts + size, n) > 0
     return covered, len(starts)
+
+
+def contiguous_cover(heads: Heads, size: int, min_support: int) -> Array:
+    """For `heads` [layers, n], which tokens lie in a frequent contiguous pattern of each layer.
+
+    That is a window of `size` tokens which the layer's edges connect, in the same way as in at
+    least `min_support` layers.
+    """
+    layer_count, n = heads.shape
+    covered = np.zeros(heads.shape, dtype=bool)
+    if n < size:
+        return covered
+    starts = np.arange(n - size + 1, dtype=np.int32)
+    # [layers, windows, size]: each node's head, counted from the start of the window.
+    shapes = sliding_window_view(heads, size, axis=1) - starts[:, None]
+    has_edge = (shapes >= 0) & (shapes < size) & (shapes != np.arange(size))
+    layers, windows = np.nonzero(has_edge.sum(-1) == size - 1)
+    edges = np.where(has_edge[layers, windows], shapes[layers, windows], -1)
+    patterns = np.column_stack([windows, edges])
+    _, which, support = np.unique(patterns, axis=0, return_inverse=True, return_counts=True)
+    is_frequent = support[which.ravel()] >= min_support
+    for layer in range(layer_count):
+        first = windows[is_frequent & (layers == layer)]
+        covered[layer] = _open_intervals(first, first + size, n) > 0
+    return covered

@@ -81,6 +81,7 @@ def frequent_subtrees(
     top: int = 100,
     *,
     order: str = "support",
+    distinct: bool = False,
     layers: Iterable[int] | None = None,
     threads: int | None = None,
 ) -> list[Subtree]:
@@ -93,6 +94,9 @@ def frequent_subtrees(
         "absence" ranks all frequent patterns by their absence interval first. Then come higher
         support, the lower root, and the lower list of layers. Patterns that still tie are compared
         at their first difference in preorder: the deeper node first, or else the lower one.
+    distinct : bool
+        Pass over a pattern if half of its nodes or more are in those returned before it. The top
+        patterns are otherwise mostly variants of one another.
     layers : iterable of int, optional
         Search these layers only, an island for instance. They keep their numbers.
     threads : int, optional
@@ -104,7 +108,8 @@ def frequent_subtrees(
     trees, support = _checked(heads, size, min_support, layers, threads)
     by_absence = order == "absence"
     found = []
-    for preorder, parents, supporting in _core.top_subtrees(trees, size, support, top, by_absence):
+    patterns = _core.top_subtrees(trees, size, support, top, by_absence, bool(distinct))
+    for preorder, parents, supporting in patterns:
         head_of = dict(zip(preorder, parents, strict=True))
         nodes = tuple(sorted(preorder))
         found.append(Subtree(nodes, tuple(head_of[node] for node in nodes), tuple(supporting)))

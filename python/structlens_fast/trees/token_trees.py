@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from structlens_fast import _core
+from structlens_fast._arrays import is_tensor
 from structlens_fast._checks import check_choice, thread_count
 from structlens_fast._types import Heads, States
 from structlens_fast._work import JobSize, Work
@@ -56,7 +57,7 @@ class TreeRule:
                 f"{MAX_DENSE_TOKENS:,} tokens, not {tokens:,}"
             )
 
-    def trees(self, states: torch.Tensor, lengths: Sequence[int], threads: int | None) -> Heads:
+    def trees(self, states: States, lengths: Sequence[int], threads: int | None) -> Heads:
         """The heads [batch, n] for finite `states` [batch, n, d], padded on the right."""
         if not self.is_dense:
             return forward_trees(states, lengths=lengths, threads=threads)
@@ -67,7 +68,8 @@ class TreeRule:
             if self.edge_scores is None:
                 heads[sample, :length] = undirected_tree(rows, threads)
             else:
-                scores = self.edge_scores(rows.clone())  # the function may write to its argument
+                assert is_tensor(rows)  # only a model's own states come with a function
+                scores = self.edge_scores(rows.clone())  # which may write to its argument
                 heads[sample, :length] = self._best_tree(scores, length)
         return heads
 

@@ -12,6 +12,7 @@ from structlens_fast._types import JsonObject, Messages, Text
 from structlens_fast.feedback import first_line, notice
 from structlens_fast.models.anatomy import context_length
 from structlens_fast.models.loading import Loaded
+from structlens_fast.models.text.words import Span
 from structlens_fast.models.types import Ids, Tokenizer
 
 # No token is this long, so text beyond so many characters per token need not be tokenised.
@@ -122,30 +123,42 @@ class Encoder:
             raise ValueError(f"the chat template refuses a chat: {first_line(error)}") from error
         return str(text)
 
+    def messages(self, text: Text) -> Messages | None:
+        """The chat that the model reads for a text, if it reads one."""
+        if not isinstance(text, str):
+            return text
+        return [{"role": "user", "content": text}] if self.wording.chat else None
+
     def render(self, text: Text) -> Rendered:
         """A chat that ends with the user's turn ends where the assistant's reply begins."""
-        if isinstance(text, str):
-            if not self.wording.chat:
-                return Rendered(text, is_chat=False)
-            text = [{"role": "user", "content": text}]
-        for_reply = text[-1]["role"] != "assistant"
-        return Rendered(self._apply_template(text, for_reply), is_chat=True)
+        chat = self.messages(text)
+        if chat is None:
+            return Rendered(str(text), is_chat=False)
+        for_reply = chat[-1]["role"] != "assistant"
+        return Rendered(self._apply_template(chat, for_reply), is_chat=True)
+
+    def content_spans(self, chat: Messages) -> list[Span]:
+        """Where each message's own text lies in the rendered chat."""
+        rendered = self.render(chat).text
+        spans = []
+        for turn, message in enumerate(chat):
+            # It is what changes when it is swapped for another.
+            other = [*chat[:turn], {**message, "content": _PLACEHOLDER}, *chat[turn + 1 :]]
+            swapped = self.render(other).text
+            start = common_start(rendered, swapped)
+            stop = len(rendered) - common_start(rendered[::-1], swapped[::-1])
+            spans.append(Span(start, max(start, stop)))
+        return spans
 
     def reply_spans(self, chat: Messages) -> list[slice]:
         """Which of the chat's ids spell the assistant's replies."""
         rendered = self.render(chat).text
         ids = self.bare(rendered)
         spans = []
-        for turn, message in enumerate(chat):
-            if message["role"] != "assistant" or not message["content"].strip():
-                continue
-            # The reply is what changes when it is swapped for another.
-            other = [*chat[:turn], {**message, "content": _PLACEHOLDER}, *chat[turn + 1 :]]
-            swapped = self.render(other).text
-            start = common_start(rendered, swapped)
-            stop = len(rendered) - common_start(rendered[::-1], swapped[::-1])
-            first, last = (common_start(self.bare(rendered[:at]), ids) for at in (start, stop))
-            spans.append(slice(first, last))
+        for message, span in zip(chat, self.content_spans(chat), strict=True):
+            if message["role"] == "assistant" and message["content"].strip():
+                first, last = (common_start(self.bare(rendered[:at]), ids) for at in span)
+                spans.append(slice(first, last))
         return spans
 
     def opening(self, rendered: Rendered) -> Ids:

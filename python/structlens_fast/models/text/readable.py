@@ -6,6 +6,7 @@ from structlens_fast.models.types import Ids, Tokenizer
 
 _REPLACEMENT_CHARACTER = "\ufffd"
 _MOST_BYTES_PER_CHARACTER = 4
+_MOST_TOKENS_WITHOUT_A_BORDER = 32  # between characters; past that, the bytes are not text
 
 
 def decode(tokenizer: Tokenizer, ids: Ids, *, skip_special: bool = False) -> str:
@@ -55,4 +56,24 @@ def _share_characters(tokenizer: Tokenizer, ids: Ids) -> list[str]:
         if whole == so_far:
             start = index + 1
             shown = 0
+    return pieces
+
+
+def running_pieces(tokenizer: Tokenizer, ids: Ids) -> list[str]:
+    """What each token adds to the decoded text, spaces included.
+
+    A character that is split goes to the last of its tokens.
+    """
+    pieces = []
+    context = 0  # the tokens from here to `done` make the next ones decode as they do in the text
+    done = 0
+    for stop in range(1, len(ids) + 1):
+        text = decode(tokenizer, ids[context:stop])
+        may_go_on = stop < len(ids) and stop - done < _MOST_TOKENS_WITHOUT_A_BORDER
+        if text.endswith(_REPLACEMENT_CHARACTER) and may_go_on:
+            pieces.append("")
+            continue
+        pieces.append(text[len(decode(tokenizer, ids[context:done])) :])
+        context = done
+        done = stop
     return pieces

@@ -2,68 +2,48 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+import gc
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
-import numpy as np
-
-from structlens_fast._checks import as_count, check_choice, thread_count
+from structlens_fast._checks import as_count, check_choice
 from structlens_fast._types import PathLike
-from structlens_fast.data.texts import Texts, read_prompts
-from structlens_fast.feedback import Progress, no_progress, notice
-from structlens_fast.layers.comparison import LayerComparison
-from structlens_fast.layers.metrics import METRIC_BY_NAME, as_metrics
-from structlens_fast.models.anatomy import refuse_encoder_decoder
-from structlens_fast.models.edits import evaluating
+from structlens_fast.data.texts import TextsOrIds, read_prompts_or_ids
+from structlens_fast.feedback import Progress, no_progress
+from structlens_fast.layers.metrics import as_metrics
+from structlens_fast.models.fresh import Blueprint
 from structlens_fast.models.loading import Loading, open_model
-from structlens_fast.models.text.encoder import Encoder, Wording
-from structlens_fast.models.text.readable import readable_pieces
+from structlens_fast.models.parts import open_reader
+from structlens_fast.models.text.encoder import Wording
+from structlens_fast.models.text.numbers import number_tokenizer
 from structlens_fast.models.types import Dtype, ModelSource, TokenizerSource
-from structlens_fast.results.analysis import Analysis, Sample
-from structlens_fast.runs.batches import MAX_BATCH_TOKENS, Batch, has_accelerator, plan_batches
-from structlens_fast.runs.budget import Budget, Estimator
-from structlens_fast.runs.run import Run, fingerprint
-from structlens_fast.storage.results_folder import Record
-from structlens_fast.studies.analysis.identity import describe_function
-from structlens_fast.studies.analysis.samples import Windowing, cut_texts
-from structlens_fast.studies.pipeline import Method, compare_layers
+from structlens_fast.models.wrappers import unwrap
+from structlens_fast.results.analysis import RANDOM_WEIGHTS, SHUFFLED_TOKENS, Analysis
+from structlens_fast.runs.budget import Budget
+from structlens_fast.runs.run import Run
+from structlens_fast.studies.analysis.controls import as_control, as_controls, with_shuffled_tokens
+from structlens_fast.studies.analysis.nodes import Select, Selection
+from structlens_fast.studies.analysis.request import Request
+from structlens_fast.studies.analysis.samples import Windowing
+from structlens_fast.studies.pipeline import Method
 from structlens_fast.trees.token_trees import EdgeScores, TreeRule
-
-
-def _check_lengths(method: Method, lengths: Sequence[int]) -> None:
-    longest = max(lengths)
-    method.rule.check_length(longest)
-    for name in method.metrics:
-        metric = METRIC_BY_NAME[name]
-        if metric.max_tokens is not None and longest > metric.max_tokens:
-            raise ValueError(
-                f"{name} takes at most {metric.max_tokens:,} tokens, not {longest:,}; use other "
-                "metrics (--metric edge-edit) or fewer tokens (--max-tokens)"
-            )
-        too_short = [length for length in lengths if length < metric.min_tokens]
-        if too_short:
-            notice(
-                f"{metric.title} needs at least {metric.min_tokens} tokens, so it leaves out "
-                f"{len(too_short)} of the texts"
-            )
-
-
-def _records(tokens: list[list[str]], comparisons: list[LayerComparison]) -> list[Record]:
-    return [
-        Sample(pieces, np.stack(comparison.trees), comparison.similarity()).to_record()
-        for pieces, comparison in zip(tokens, comparisons, strict=True)
-    ]
 
 
 def analyze(
     model: ModelSource,
-    texts: Texts,
+    texts: TextsOrIds,
     *,
     tokenizer: TokenizerSource | None = None,
     metrics: str | Iterable[str] | None = None,
     pairs: str = "all",
     direction: str = "forward",
     edge_scores: EdgeScores | None = None,
+    select: str | Select = "all",
+    unit: str = "token",
+    controls: str | Iterable[str] | None = None,
+    part: str | None = None,
+    encoder_texts: TextsOrIds | None = None,
     max_tokens: int | None = None,
     window: int | None = None,
     samples: int = 100,
@@ -75,6 +55,7 @@ def analyze(
     max_minutes: float = 20,
     max_memory: float = 16,
     out: PathLike | None = None,
+    revision: str | None = None,
     device: str | None = None,
     dtype: Dtype | None = None,
     trust_remote_code: bool = False,
@@ -86,10 +67,11 @@ def analyze(
     Parameters
     ----------
     model : str, path or transformers model
-        A hub id, a folder, or a loaded decoder-only or encoder model, with `tokenizer`.
+        A hub id, a folder, or a loaded model with `tokenizer`. Token ids need no tokenizer.
     texts : text, path or list of them
-        A text is a string, or a chat as a list of messages, and is one sample. A `Path` or a
-        `Corpus` is read, and so are strings that all look like paths.
+        A text is a string, a chat as a list of messages, or a row of token ids, and is one sample.
+        Ids get no special tokens added. A `Path` or a `Corpus` is read, and so are strings that
+        all look like paths.
     metrics : iterable of str, optional
         By default all of `METRICS`.
     pairs : {"all", "adjacent"}
@@ -98,6 +80,19 @@ def analyze(
         "both" lets edges run either way, as suits encoders. Token 0 is the root.
     edge_scores : callable, optional
         Maps one layer's states, a tensor [n, d], to scores [head, dependent]; higher is better.
+    select : {"all", "content", "last"} or callable
+        The tokens that the trees and metrics cover; the model still reads them all. "content"
+        leaves out special tokens and position 0. "last" keeps the question that a few-shot prompt
+        asks, or a chat's last turn. A function maps a sample's tokens, as strings, to a mask.
+    unit : {"token", "word"}
+        A word's state is that of its last token. `select` then chooses among words.
+    controls : iterable of {"random-weights", "shuffled-tokens"}, optional
+        Repeat the analysis with a fresh model of the same config, or with each sample's tokens
+        permuted, by `seed`. The results are in `Analysis.controls`.
+    part : {"encoder", "decoder"}, optional
+        Which half of an encoder-decoder reads the texts.
+    encoder_texts : list of texts, optional
+        With `part="decoder"`, what the encoder reads for each text. By default the same text.
     max_tokens : int, optional
         Longer texts are cut with a notice, as are texts past the model's context. A few-shot
         prompt first loses shots.
@@ -116,6 +111,8 @@ def analyze(
         Refuse at once if the longest sample is estimated to take longer, or to add more GB.
     out : path, optional
         Store each sample there as it finishes. The same call resumes an interrupted run.
+    revision : str, optional
+        A branch, tag or commit of a model on the hub, such as a training checkpoint.
     device, dtype, trust_remote_code
         For a model that is loaded here: by default float32 on a CPU, and the checkpoint's dtype
         spread over the GPUs if there are any.
@@ -131,51 +128,40 @@ def analyze(
         rule=TreeRule(direction, edge_scores),
         threads=threads,
     )
-    budget = Budget(max_minutes, max_memory)
-    cores = thread_count(threads)
-    batch_size = as_count(batch_size, "batch_size")
     wording = Wording(chat, chat_options, max_tokens)
-    windowing = None if window is None else Windowing(window, samples, seed, wording)
-    run = Run(out, threads, progress)
-    prompts = read_prompts(texts, seed)
-
-    loaded = open_model(
-        model, tokenizer, Loading(device, dtype, trust_remote_code), needs_head=False
+    request = Request(
+        texts=read_prompts_or_ids(texts, seed),
+        encoder_texts=None if encoder_texts is None else read_prompts_or_ids(encoder_texts, seed),
+        part=part,
+        wording=wording,
+        windowing=None if window is None else Windowing(window, samples, seed, wording),
+        selection=Selection(select, unit),
+        method=method,
+        budget=Budget(max_minutes, max_memory),
+        batch_size=as_count(batch_size, "batch_size"),
     )
-    refuse_encoder_decoder(loaded.model, "analyze")
-    encoder = Encoder.of(loaded, wording)
-    ids = windowing.draw(encoder, prompts) if windowing else cut_texts(encoder, prompts)
-    lengths = [len(sample) for sample in ids]
-    _check_lengths(method, lengths)
-    budget.check(Estimator(loaded.model, method.work, method.adjacent, cores), lengths)
-    batches = plan_batches(lengths, loaded.reader.batch_size(min(batch_size, len(ids))))
-    settings = {
-        **loaded.identity(),
-        "metrics": list(method.metrics),
-        "pairs": pairs,
-        "direction": direction,
-        "edge_scores": describe_function(edge_scores) if edge_scores else None,
-        "max_tokens": None if max_tokens is None else int(max_tokens),
-        "chat": bool(chat),
-        "final_norm": bool(final_norm),
-        "batch_size": batch_size,
-        "inputs": fingerprint(ids),
-        **wording.settings(),
-        **({} if window is None else {"window": int(window)}),
-    }
+    wanted = as_controls(controls)
+    run = Run(out, threads, progress)
+    if (
+        tokenizer is None
+        and request.needs_no_tokenizer
+        and not isinstance(model, str | os.PathLike)
+    ):
+        tokenizer = number_tokenizer(unwrap(model))
+    loading = Loading(device, dtype, trust_remote_code, revision)
+    loaded = open_model(model, tokenizer, loading, needs_head=False)
+    job = request.job(loaded, run, revision)
+    reader = open_reader(loaded.given, part)
+    result = job.analyse(reader)
 
-    def compute(batch: Batch) -> list[Record] | Future[list[Record]]:
-        chosen = [ids[index] for index in batch]
-        comparisons = compare_layers(loaded.reader, chosen, method, progress)
-        for comparison in comparisons:
-            comparison.leave_device()
-        tokens = [readable_pieces(loaded.tokenizer, sample) for sample in chosen]
-        # The edit distances need only the CPU, so the device can go on to the next batch. Ctrl-C
-        # cannot stop another thread, and so long samples stay on this one.
-        if has_accelerator(loaded.model) and len(chosen[0]) <= MAX_BATCH_TOKENS:
-            return helper.submit(_records, tokens, comparisons)
-        return _records(tokens, comparisons)
-
-    with evaluating(loaded.model, threads), ThreadPoolExecutor(1) as helper:
-        records = run.over_batches(Analysis.kind, settings, batches, compute)
-    return Analysis.from_records(records, settings)
+    found = {}
+    if SHUFFLED_TOKENS in wanted:
+        shuffled = with_shuffled_tokens(job, seed)
+        found[SHUFFLED_TOKENS] = as_control(shuffled, SHUFFLED_TOKENS, seed).analyse(reader)
+    if RANDOM_WEIGHTS in wanted:
+        blueprint = Blueprint.of(loaded.model)
+        del loaded, reader  # a model that we loaded goes before the fresh one comes
+        gc.collect()
+        fresh = open_reader(blueprint.build(seed), part)
+        found[RANDOM_WEIGHTS] = as_control(job, RANDOM_WEIGHTS, seed).analyse(fresh)
+    return replace(result, controls={name: found[name] for name in wanted})

@@ -31,9 +31,11 @@ class RecipeKeywords(TypedDict, total=False):
 
 
 class Split(NamedTuple):
-    held_out: Windows
+    held_out: Windows  # for the scores, and nothing else
+    validation: Windows  # chooses each layer's best
     fit: Windows  # of the closed form
     steps: list[Windows]
+    identity: list[Windows]  # by which a checkpoint knows its data
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,9 @@ class Recipe:
             math.ceil(self.held_out_tokens / mean_length),
             math.ceil(len(windows) / _WINDOWS_PER_HELD_OUT),
         )
-        training = shuffled[held:]
+        rest = shuffled[held:]
+        validated = min(held, len(rest) - 1) if self.steps else 0
+        training = rest[: len(rest) - validated]
         fitted = math.ceil(self.fit_tokens / mean_length)
         per_step = max(1, round(self.tokens_per_step / mean_length))
         wanted = fitted + per_step * self.steps
@@ -94,4 +98,10 @@ class Recipe:
             [training[index % len(training)] for index in range(start, start + per_step)]
             for start in range(fitted, wanted, per_step)
         ]
-        return Split(shuffled[:held], training[:fitted], steps)
+        return Split(
+            held_out=shuffled[:held],
+            validation=rest[len(training) :],
+            fit=training[:fitted],
+            steps=steps,
+            identity=[shuffled[:held], rest[:fitted]],
+        )

@@ -79,16 +79,21 @@ def _pieces(lens: Lens, windows: Windows) -> Iterator[_Piece]:
             yield _Piece([states[rows] for states in inner], log_probabilities)
 
 
-def mean_kl(lens: Lens, windows: Windows) -> list[float]:
-    """Per layer below the last, the mean KL(model || lens) in nats."""
-    totals = [0.0] * lens.depth
+def token_kl(lens: Lens, windows: Windows) -> torch.Tensor:
+    """[layers below the last, tokens]: KL(model || lens) in nats."""
+    parts = []
     for piece in _pieces(lens, windows):
         probabilities = piece.log_probabilities.exp()
+        by_layer = []
         for layer, states in enumerate(piece.layers):
             log_ratio = piece.log_probabilities - lens(states, layer).log_softmax(-1)
-            totals[layer] += float((probabilities * log_ratio).sum())
-    tokens = sum(len(ids) for ids in windows)
-    return [total / tokens for total in totals]
+            by_layer.append((probabilities * log_ratio).sum(-1))
+        parts.append(torch.stack(by_layer))
+    return torch.cat(parts, dim=1).cpu().double()
+
+
+def mean_kl(lens: Lens, windows: Windows) -> list[float]:
+    return token_kl(lens, windows).mean(1).tolist()
 
 
 def _accumulate_gradients(lens: Lens, translators: list[Translator], windows: Windows) -> None:

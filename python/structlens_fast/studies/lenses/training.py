@@ -26,6 +26,7 @@ from structlens_fast.storage.lens_folder import (
     RECORD,
     check_lens_target,
 )
+from structlens_fast.studies.lenses.choice import keep_best
 from structlens_fast.studies.lenses.closed_form import closed_form
 from structlens_fast.studies.lenses.recipe import Recipe, RecipeKeywords, Split
 from structlens_fast.studies.lenses.refinement import Checkpoint, mean_kl, refine
@@ -38,18 +39,21 @@ def _begin(
     lens: Lens, split: Split, folder: Path, settings: JsonObject, progress: Progress
 ) -> Checkpoint:
     scores = {"logit lens": mean_kl(lens, split.held_out)}
-    start = closed_form(lens, split.fit, progress)
-    lens.translators = [Affine(layer["weight"], layer["bias"]) for layer in start]
+    checkpoint = Checkpoint(folder, settings, scores, closed_form(lens, split.fit, progress))
+    lens.translators = _start_of(checkpoint)
     scores["closed form"] = mean_kl(lens, split.held_out)
-    return Checkpoint(folder, settings, scores, start)
+    return checkpoint
 
 
-def _notice_harm(before: list[float], after: list[float]) -> None:
-    worse = [layer for layer, score in enumerate(after) if score > before[layer]]
-    if worse:
+def _start_of(checkpoint: Checkpoint) -> list[Affine]:
+    return [Affine(layer["weight"], layer["bias"]) for layer in checkpoint.start]
+
+
+def _notice_no_gain(shares: list[float]) -> None:
+    if 0 in shares:
         notice(
-            f"training left {len(worse)} of {len(after)} layers worse than their closed-form "
-            "start; take more steps or more tokens per step, or lower the learning rate"
+            f"{shares.count(0)} of {len(shares)} layers keep their closed-form start, since "
+            "training did not clearly improve them; try more data or steps, or a lower --lr"
         )
 
 
@@ -102,7 +106,7 @@ def train_lens(
         "format_version": FORMAT_VERSION,
         **loaded.identity(),
         **asdict(recipe),
-        "inputs": fingerprint([split.held_out, split.fit]),
+        "inputs": fingerprint(split.identity),
     }
 
     with evaluating(loaded.model, threads), Edits() as frozen:
@@ -113,15 +117,19 @@ def train_lens(
         if checkpoint is None:
             checkpoint = _begin(lens, split, folder, settings, progress)
         refine(lens, checkpoint, split.steps, recipe, progress)
+        if not all(part.isfinite().all() for layer in lens.translators for part in layer):
+            checkpoint.delete()
+            raise ValueError("training diverged; lower the learning rate")
+        shares = keep_best(lens, _start_of(checkpoint), split.validation, progress)
         scores = {**checkpoint.scores, "tuned lens": mean_kl(lens, split.held_out)}
 
     if not all(math.isfinite(score) for score in scores["tuned lens"]):
         checkpoint.delete()
-        raise ValueError("training diverged; lower the learning rate")
+        raise ValueError("the lens gives NaN or infinite scores; try a wider dtype")
     if split.steps:
-        _notice_harm(scores["closed form"], scores["tuned lens"])
+        _notice_no_gain(shares)
     with staged_folder(folder, LENS_FOLDER) as staging:
         lens.write(staging, loaded.name)
-        write_json(staging / RECORD, {**settings, "held_out_kl": scores})
+        write_json(staging / RECORD, {**settings, "held_out_kl": scores, "kept_shares": shares})
     checkpoint.delete()
     return scores

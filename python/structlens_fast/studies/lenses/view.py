@@ -58,12 +58,13 @@ def view_through_lens(loaded: Loaded, text: str, viewing: Viewing) -> LensView:
             predictions.append(token_texts(loaded.tokenizer, best.indices.tolist()))
             probabilities.append(best.values.tolist())
     tokens = ["(start)"] if has_encoder else readable_pieces(loaded.tokenizer, ids)[-viewing.last :]
+    similarity = comparison.samples[0].similarity()[BORDER_METRIC]
     return LensView(
         model=loaded.name,
         tuned=viewing.lens is not None,
         tokens=tokens,
         predictions=predictions,
         probabilities=np.array(probabilities),
-        borders=island_borders(comparison.samples[0], viewing.k, viewing.seed),
+        borders=island_borders(similarity, viewing.k, viewing.seed),
         answer_layer=_answer_layer(predictions, viewing.labels),
     )

@@ -55,6 +55,7 @@ def compare(loaded: Loaded, contest: Contest, run: Run) -> Evaluation:
         "plans": [(plan.ratio, plan.repair, plan.metric) for plan in contest.plans],
         "calibration": fingerprint([each.windows for each in calibrations.values()]),
     }
+    run = run.of(loaded.revisions)
     sheet = Sheet(contest.corpora, contest.protocol, len(contest.plans) + 1, about, run)
     metrics = tuple(plan.metric for plan in contest.plans if plan.metric != AUTO)
 

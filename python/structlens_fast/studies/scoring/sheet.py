@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
-from pathlib import Path
-
 import numpy as np
 
 from structlens_fast._types import JsonObject
@@ -16,7 +13,6 @@ from structlens_fast.runs import ranks
 from structlens_fast.runs.batches import Batch
 from structlens_fast.runs.run import Run, fingerprint
 from structlens_fast.storage.results_folder import (
-    PARTS,
     Manifest,
     Record,
     Store,
@@ -87,17 +83,13 @@ class Sheet:
         if row == 0:  # only now, so that a model that fails to load leaves no folder
             self._store = self._run.open_store(self._manifest)
         for column, corpus in enumerate(self._corpora):
-            scores = _score(loaded, tasks[column], self._protocol, self._cell_run(row, column))
+            cell = self._run.part(f"{row}-{column}")
+            scores = _score(loaded, tasks[column], self._protocol, cell)
             _notice_unreadable(model["name"], corpus, scores)
             record = cell_record(scores, row, column, {**model, "baseline": baseline})
             if self._store and ranks.is_leader():
                 self._store.write(len(self._records), record)
             self._records.append(record)
 
-    def _cell_run(self, row: int, column: int) -> Run:
-        if self._run.out is None:
-            return self._run
-        return dataclasses.replace(self._run, out=Path(self._run.out, PARTS, f"{row}-{column}"))
-
     def result(self) -> Evaluation:
-        return Evaluation(self._records, self._manifest.settings)
+        return Evaluation(self._records, self._manifest.settings, self._run.provenance)
