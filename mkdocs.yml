@@ -44,6 +44,7 @@ nav:
   - Tutorial: tutorial.md
   - Tasks:
       - analysis.md
+      - controls.md
       - models.md
       - data.md
       - pruning.md

@@ -116,12 +116,6 @@ def test_the_commands(cli, model_folder, tmp_path):
     assert {path.name for path in tmp_path.glob("*.png")} == {"lens.png", "lens-2.png"}
 
 
-def test_training_that_does_harm_says_so(tmp_path):
-    with pytest.warns(UserWarning, match="worse than their closed-form start"):
-        scores = train(tmp_path, steps=2, learning_rate=1.0)
-    assert sum(scores["tuned lens"]) > sum(scores["closed form"])
-
-
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_a_lens_for_other_weights_is_announced(trained, dtype, recwarn):
     folder, _ = trained

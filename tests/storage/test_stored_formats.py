@@ -26,6 +26,13 @@ def test_version_1_results_open_whole():
     assert [(trace.depth, trace.borders) for trace in traces] == [(0, [2, 4]), (0, [2, 4])]
 
 
+def test_version_1_results_open_with_their_optional_parts():
+    analysis = sl.load(V1 / "analysis-with-control")
+    assert analysis.samples[0].positions.tolist() == list(range(1, 12))
+    assert "".join(analysis.controls["shuffled-tokens"].samples[0].tokens) == "g osretew r"
+    assert analysis.provenance["versions"]["structlens-fast"] == "0.1.0"
+
+
 @pytest.mark.parametrize("kind", ["analysis", "evaluation", "confidence", "dynamics"])
 def test_version_1_results_give_a_report(kind):
     assert "LlamaForCausalLM" in sl.build_report(sl.load(V1 / kind)).html()

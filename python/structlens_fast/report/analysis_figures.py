@@ -24,9 +24,9 @@ from structlens_fast.results.structure import SMALL_PATTERN, Structure
 
 
 def _heat_map(axes: Axes, run: Structure, metric: str, title: str, lowest: float | None) -> None:
-    if metric in run.contrasts:
-        title += f"\ncontrast {contrast_figures(run.contrasts[metric])}"
     label_axes(axes, title, "layer", "layer")
+    if metric in run.contrasts:
+        axes.set_xlabel(f"layer\nisland contrast {contrast_figures(run.contrasts[metric])}")
     axes.yaxis.set_major_locator(MaxNLocator(integer=True))
     matrix = run.analysis.similarity[metric]
     if np.isnan(matrix).all():

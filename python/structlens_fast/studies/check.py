@@ -15,6 +15,7 @@ from structlens_fast.models.probing import Unsupported, probe_rows
 from structlens_fast.models.projections import find_projections
 from structlens_fast.models.removal import Removal
 from structlens_fast.models.spans import Spans
+from structlens_fast.models.parts import PARTS, open_reader
 from structlens_fast.models.text.encoder import Encoder, Wording
 from structlens_fast.models.unembedding import Unembedding
 from structlens_fast.models.wrappers import refuse_adapters
@@ -48,7 +49,10 @@ class _Trials:
         self._loaded.predictor.check_causal()
 
     def analyze(self) -> str:
-        refuse_encoder_decoder(self._model, "analyze")
+        if self._model.config.is_encoder_decoder:
+            for part in PARTS:
+                open_reader(self._loaded.given, part)
+            return "with --part encoder or --part decoder"
         return "" if self._loaded.reader.can_batch else "texts run one at a time"
 
     def evaluate(self) -> str:
