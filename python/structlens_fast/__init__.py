@@ -16,10 +16,13 @@ from structlens_fast.layers.metrics import METRICS
 from structlens_fast.layers.similarity import layer_influence, layer_similarity
 from structlens_fast.results.analysis import Analysis, Sample
 from structlens_fast.results.confidence import Confidence
+from structlens_fast.results.diff import Diff, ModelPair
 from structlens_fast.results.dynamics import Dynamics
 from structlens_fast.results.evaluation import Evaluation, Score
 from structlens_fast.results.loading import load
+from structlens_fast.results.syntax import Syntax
 from structlens_fast.studies.analysis.states import analyze_states
+from structlens_fast.studies.diff.diff import diff
 from structlens_fast.trees.arborescence import max_arborescence
 from structlens_fast.trees.edit import (
     edge_diff,
@@ -44,6 +47,7 @@ if TYPE_CHECKING:
     from structlens_fast.studies.lenses.training import train_lens as train_lens
     from structlens_fast.studies.pruning.prune import Pruned as Pruned
     from structlens_fast.studies.pruning.prune import prune as prune
+    from structlens_fast.studies.syntax import syntax as syntax
 
 # These need the [models] extra, so they are imported on first use and left out of `import *`.
 _LAZY = {
@@ -58,6 +62,7 @@ _LAZY = {
     "prune": "studies.pruning.prune",
     "remove_blocks": "models.removal",
     "skip_blocks": "models.removal",
+    "syntax": "studies.syntax",
     "train_lens": "studies.lenses.training",
 }
 
@@ -66,18 +71,22 @@ __all__ = [
     "Analysis",
     "Confidence",
     "Corpus",
+    "Diff",
     "Dynamics",
     "Evaluation",
     "IslandContrast",
     "Islands",
+    "ModelPair",
     "Notice",
     "Sample",
     "Score",
     "Subtree",
+    "Syntax",
     "__version__",
     "analyze_states",
     "build_info",
     "count_frequent_subtrees",
+    "diff",
     "edge_diff",
     "edge_edit_distance",
     "edge_edit_matrix",

@@ -58,7 +58,7 @@ def test_one_token_that_drives_cka_is_named(rng):
     assert cautions(sl.analyze_states(states)) == {}
     states[2:5, 7] *= 200
     said = cautions(sl.analyze_states(states))["one token"]
-    assert "token 7, holds up to 97% of the variance in layers 2-4" in said
+    assert "Token 7 holds up to 97% of the variance in layers 2-4" in said
     assert "blocks: 1 4." in said
 
 

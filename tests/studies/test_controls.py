@@ -9,7 +9,7 @@ from scipy import stats
 
 import structlens_fast as sl
 from structlens_fast.models.fresh import Blueprint
-from structlens_fast.studies.analysis.job import Job
+from structlens_fast.studies.jobs.job import Job
 from tests import built, tiny
 from tests.studies.test_analysis import analyze, assert_same
 

@@ -18,7 +18,7 @@ class Inputs:
     files: Annotated[
         list[str] | None, Argument(help=f"{options.SOURCES} Default: a bundled text.")
     ] = None
-    text: Annotated[list[str] | None, Option(help="A text to analyse. May be repeated.")] = None
+    text: options.Texts = None
     window: Annotated[
         int | None, Option(min=2, help="Draw --samples windows of this many tokens from the texts.")
     ] = None
@@ -28,7 +28,7 @@ class Inputs:
 class Method:
     metric: options.Metrics = None
     pairs: Annotated[str, Option(help="Layers to compare: all or adjacent.")] = "all"
-    direction: Annotated[str, Option(help="Which way edges run: forward or both.")] = "forward"
+    direction: options.Direction = "forward"
     final_norm: Annotated[
         bool, Option("--final-norm", help="Take the last layer after the final norm.")
     ] = False
@@ -53,7 +53,7 @@ def analyze(
     *,
     model: options.Model,
     inputs: Inputs,
-    revision: Annotated[str | None, Option(help="A branch, tag or commit on the hub.")] = None,
+    revision: options.Revision = None,
     out: options.ResumableOut = None,
     method: Method,
     prompting: options.Prompting,

@@ -10,11 +10,13 @@ from structlens_fast.cli.analyze import analyze
 from structlens_fast.cli.check import check
 from structlens_fast.cli.compare import compare
 from structlens_fast.cli.confidence import confidence
+from structlens_fast.cli.diff import diff
 from structlens_fast.cli.dynamics import dynamics
 from structlens_fast.cli.evaluate import evaluate
 from structlens_fast.cli.groups import with_option_groups
 from structlens_fast.cli.prune import prune
 from structlens_fast.cli.report import report
+from structlens_fast.cli.syntax import syntax
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
@@ -35,7 +37,18 @@ def root(
         print(context.get_help())
 
 
-for command in (analyze, report, check, prune, evaluate, compare, confidence, dynamics):
+for command in (
+    analyze,
+    report,
+    diff,
+    syntax,
+    check,
+    prune,
+    evaluate,
+    compare,
+    confidence,
+    dynamics,
+):
     app.command()(with_option_groups(command))
 
 lens_app = typer.Typer(help="Train a tuned lens, or look through a lens.", rich_markup_mode=None)

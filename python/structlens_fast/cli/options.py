@@ -57,6 +57,9 @@ Select = Annotated[
         "or last, a prompt's question or a chat's last turn."
     ),
 ]
+Texts = Annotated[list[str] | None, Option(help="A text to analyse. May be repeated.")]
+Direction = Annotated[str, Option(help="Which way edges run: forward or both.")]
+Revision = Annotated[str | None, Option(help="A branch, tag or commit on the hub.")]
 Part = Annotated[str | None, Option(help="Of an encoder-decoder: encoder or decoder.")]
 ResumableOut = Annotated[
     Path | None, Option("--out", help="Results folder. Give the same one again to resume.")

@@ -136,7 +136,7 @@ def publish(result: Result, folder: Path | None, as_json: bool, **options: int) 
             if name in report.summary or name in _DETAILED_TABLES:
                 content[name] = table.records()
         for name in ("influence", "similarity"):
-            if hasattr(result, name):
+            if not result.settings.get("of_corpora") and hasattr(result, name):
                 content[name] = getattr(result, name)
         print_json(content)
     else:

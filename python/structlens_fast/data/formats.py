@@ -65,6 +65,10 @@ def _as_text(data: bytes) -> str:
     return text
 
 
+def file_text(path: Path) -> str:
+    return _as_text(_read_bytes(path))
+
+
 def _parquet_records(data: bytes) -> Records:
     """A row's number stands for its line."""
     with needs_extra("eval"):

@@ -138,12 +138,6 @@ def open_model(
         given, stored_dtype = _load_model(origin, of_origin, needs_head)
         if origin != name:
             given = _with_adapter(given, name, loading.hub_revision)
-        if tokenizer is None and _optional_file(
-            name, "tokenizer_config.json", loading.hub_revision
-        ):
-            tokenizer = _load_tokenizer(name, name, loading)
-        elif tokenizer is None:
-            tokenizer = _load_tokenizer(origin, name, of_origin)
     else:
         given = source
         origin = None
@@ -153,14 +147,31 @@ def open_model(
             raise ValueError(
                 "device and dtype apply only when loading; move a loaded model yourself"
             )
-        if tokenizer is None:
-            raise ValueError("a loaded model needs its tokenizer: pass tokenizer=")
     model = unwrap(given)
     if needs_head and not model.can_generate():
         raise ValueError(f"{name} cannot predict the next token, which this needs")
-    if isinstance(tokenizer, str | os.PathLike):
-        tokenizer = _load_tokenizer(os.fspath(tokenizer), name, replace(loading, hub_revision=None))
+    tokenizer = open_tokenizer(source, tokenizer, loading)
     return Loaded(model, tokenizer, name, stored_dtype, given, origin, commit)
+
+
+def open_tokenizer(
+    source: ModelSource, tokenizer: TokenizerSource | None, loading: Loading
+) -> Tokenizer:
+    """The one that is given, or else the model's own. An adapter may leave it to its base model."""
+    at_main = replace(loading, hub_revision=None)
+    if isinstance(tokenizer, str | os.PathLike):
+        return _load_tokenizer(os.fspath(tokenizer), os.fspath(tokenizer), at_main)
+    if tokenizer is not None:
+        return tokenizer
+    if not isinstance(source, str | os.PathLike):
+        unwrap(source)  # which refuses what is not a model
+        raise ValueError("a loaded model needs its tokenizer: pass tokenizer=")
+    name = os.fspath(source)
+    revision_of(name, loading.hub_revision)  # which refuses one that is not there
+    base = base_of(name, loading.hub_revision)
+    if base == name or _optional_file(name, "tokenizer_config.json", loading.hub_revision):
+        return _load_tokenizer(name, name, loading)
+    return _load_tokenizer(base, name, at_main)
 
 
 def revision_of(source: ModelSource, revision: str | None = None) -> str | None:

@@ -2,66 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from functools import partial
 
-import numpy as np
-
-from structlens_fast._types import Floats, JsonObject
-from structlens_fast.feedback import printable
-from structlens_fast.layers.islands import Islands
-from structlens_fast.layers.metrics import METRIC_BY_NAME
 from structlens_fast.report import analysis_checks as checks
 from structlens_fast.report import analysis_figures as figures
 from structlens_fast.report import analysis_tables as tables
 from structlens_fast.report.document import Report
 from structlens_fast.report.exports import conllu, viewer_json
+from structlens_fast.report.page_data import analysis_data
 from structlens_fast.results.structure import Structure
-
-_PATTERNS_ON_PAGE = 10
-_DECIMALS_ON_PAGE = 4
-
-
-def _json_matrix(matrix: Floats) -> list[list[float | None]]:
-    rows = matrix.round(_DECIMALS_ON_PAGE).tolist()
-    return [[None if math.isnan(value) else value for value in row] for row in rows]
-
-
-def _heat_maps(similarity: dict[str, Floats], islands: dict[str, Islands]) -> JsonObject:
-    return {
-        "similarity": {metric: _json_matrix(matrix) for metric, matrix in similarity.items()},
-        "islands": {metric: found.labels for metric, found in islands.items()},
-    }
-
-
-def _sample_data(structure: Structure, index: int) -> JsonObject:
-    sample = structure.analysis.samples[index]
-    found = structure.samples[index]
-    islands = {
-        metric: each for (metric, k), each in found.islands.items() if k == structure.options.k
-    }
-    total = found.patterns.total
-    return {
-        **_heat_maps(sample.similarity, islands),
-        "tokens": [printable(token) for token in sample.tokens],
-        # Most heads are near their token, so the offsets are short to write.
-        "offsets": (np.arange(len(sample.tokens)) - sample.heads).tolist(),
-        "patterns": tables.pattern_rows(structure, index, _PATTERNS_ON_PAGE),
-        "count": "not counted" if total is None else f"{total:,}",
-    }
-
-
-def _page_data(structure: Structure) -> JsonObject:
-    analysis = structure.analysis
-    metrics = [METRIC_BY_NAME[name] for name in analysis.metrics]
-    return {
-        "metrics": [[metric.name, metric.title, metric.colour] for metric in metrics],
-        "mean": _heat_maps(analysis.similarity, structure.islands),
-        "samples": [_sample_data(structure, index) for index in range(len(analysis.samples))],
-        "hasControls": bool(structure.controls),
-        "size": structure.options.size,
-        "patternColumns": tables.PATTERN_COLUMNS,
-    }
 
 
 def analysis_report(structure: Structure) -> Report:
@@ -97,8 +46,8 @@ def analysis_report(structure: Structure) -> Report:
         },
         tables=all_tables,
         summary=[name for name in summary if all_tables[name].rows],
-        template="analysis.html",
-        data=_page_data(structure),
+        template="explorer.html",
+        data=analysis_data(structure),
         extra_files={
             f"trees/{index:06d}.{suffix}": partial(write, sample)
             for index, sample in enumerate(analysis.samples)

@@ -100,25 +100,29 @@ def rank_table(by_metric: Mapping[str, Stability]) -> Table:
 
 
 def _outlier_caution(outlier: Outlier, is_of_a_model: bool) -> str:
-    effect = "CKA there is mostly about that token."
+    token = "One token of each sample" if outlier.position is None else f"Token {outlier.position}"
+    sentences = [
+        f"{token} holds up to {outlier.peak_share:.0%} of the variance in "
+        f"{describe_layers(outlier.layers)}, so CKA there is mostly about it."
+    ]
     if outlier.blocks:
-        effect += f" So is its influence at these blocks: {spaced(outlier.blocks)}."
-    remedy = "Leave it out of the states."
-    if is_of_a_model and outlier.position == 0:
-        remedy = "--select content leaves it out."
-    elif is_of_a_model:
-        remedy = "A function as select= can leave it out."
-    return (
-        f"One token, most often token {outlier.position}, holds up to {outlier.peak_share:.0%} of "
-        f"the variance in {describe_layers(outlier.layers)}. {effect} {remedy}"
-    )
+        sentences.append(f"So is the influence of these blocks: {spaced(outlier.blocks)}.")
+    if outlier.position == 0:
+        sentences.append("As the root, it can drive Cos-Struct too.")
+    if not is_of_a_model:
+        sentences.append("Leave it out of the states.")
+    elif outlier.position == 0:
+        sentences.append("--select content leaves it out.")
+    else:
+        sentences.append("A function as select= can leave it out.")
+    return " ".join(sentences)
 
 
 def caution_table(structure: Structure) -> Table:
     analysis = structure.analysis
     rows: list[Row] = []
     outlier = find_outlier(analysis.samples)
-    if outlier and "cka" in analysis.metrics:
+    if outlier and {"cka", "cos-struct"}.intersection(analysis.metrics):
         rows.append(["one token", _outlier_caution(outlier, analysis.is_of_a_model)])
     shared = find_shared_start(structure)
     if shared:

@@ -7,13 +7,12 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from structlens_fast.layers.intervals import Band
 from structlens_fast.layers.metrics import METRIC_BY_NAME
 from structlens_fast.report.figures import (
-    BORDER_COLOUR,
     EDGE_CURVE_TITLES,
+    draw_similarity,
     label_axes,
     panels,
     plot_metric,
@@ -27,16 +26,8 @@ def _heat_map(axes: Axes, run: Structure, metric: str, title: str, lowest: float
     label_axes(axes, title, "layer", "layer")
     if metric in run.contrasts:
         axes.set_xlabel(f"layer\nisland contrast {contrast_figures(run.contrasts[metric])}")
-    axes.yaxis.set_major_locator(MaxNLocator(integer=True))
-    matrix = run.analysis.similarity[metric]
-    if np.isnan(matrix).all():
-        axes.text(0.5, 0.5, "too few tokens", ha="center")
-        return
-    image = axes.imshow(matrix, cmap="viridis", origin="lower", vmin=lowest)
-    axes.figure.colorbar(image, shrink=0.85)
-    for border in run.islands[metric].borders if metric in run.islands else []:
-        axes.axhline(border - 0.5, color=BORDER_COLOUR, linewidth=0.8)
-        axes.axvline(border - 0.5, color=BORDER_COLOUR, linewidth=0.8)
+    borders = run.islands[metric].borders if metric in run.islands else []
+    draw_similarity(axes, run.analysis.similarity[metric], borders, lowest)
 
 
 def overview(structure: Structure) -> Figure:

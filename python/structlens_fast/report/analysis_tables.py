@@ -8,6 +8,7 @@ from structlens_fast.layers.islands import Islands
 from structlens_fast.report.tables import Row, Table, numbered_rows
 from structlens_fast.results.analysis import Analysis
 from structlens_fast.results.structure import LayerCurves, Structure
+from structlens_fast.trees.subtrees import Subtree
 
 PATTERN_COLUMNS = ["ranking", "subtree", "support", "layers", "absence interval"]
 
@@ -69,22 +70,17 @@ def consistency_table(structure: Structure) -> Table:
     )
 
 
-def pattern_rows(structure: Structure, index: int, limit: int | None = None) -> list[Row]:
-    """One sample's patterns, up to `limit` from each ranking."""
-    tokens = structure.analysis.samples[index].tokens
-    rows: list[Row] = []
-    for ranking, patterns in structure.samples[index].patterns.by_ranking.items():
-        for pattern in patterns[:limit]:
-            written = pattern.s_expression(tokens)
-            layers = describe_layers(pattern.layers)
-            rows.append([ranking, written, pattern.support, layers, pattern.absence_interval])
-    return rows
+def pattern_row(ranking: str, pattern: Subtree, tokens: list[str]) -> Row:
+    layers = describe_layers(pattern.layers)
+    written = pattern.s_expression(tokens)
+    return [ranking, written, pattern.support, layers, pattern.absence_interval]
 
 
 def subtree_table(structure: Structure) -> Table:
     rows: list[Row] = []
-    for index in range(len(structure.samples)):
-        rows += [[index, *row] for row in pattern_rows(structure, index)]
+    for index, sample in enumerate(structure.analysis.samples):
+        for ranking, patterns in structure.samples[index].patterns.by_ranking.items():
+            rows += [[index, *pattern_row(ranking, each, sample.tokens)] for each in patterns]
     return Table("Distinct frequent subtrees", ["sample", *PATTERN_COLUMNS], rows)
 
 

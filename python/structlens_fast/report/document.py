@@ -77,7 +77,8 @@ class Report:
     def _repr_html_(self) -> str:
         page = html.escape(self.html())
         style = "width:100%;height:900px;border:0"
-        return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
+        sandbox = "allow-scripts allow-downloads"
+        return f'<iframe sandbox="{sandbox}" style="{style}" srcdoc="{page}"></iframe>'
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
         """Writes report.html, each figure as PNG and PDF, each table as CSV, and any trees."""

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from matplotlib.typing import ColorType as Colour
 
+from structlens_fast._types import Floats
 from structlens_fast.feedback import printable
 from structlens_fast.layers.intervals import Band
 from structlens_fast.layers.metrics import METRIC_BY_NAME
 from structlens_fast.results.analysis import RANDOM_WEIGHTS, SHUFFLED_TOKENS
+from structlens_fast.results.diff import ANOTHER_TEXT, ONE_BLOCK
 
 BORDER_COLOUR = "#e4002b"
 FILE_DPI = 110
@@ -24,8 +28,14 @@ EDGE_CURVE_TITLES = {
     "to_other": "Other edges",
     "median_length": "Median edge length",
 }
-CONTROL_COLOURS = {RANDOM_WEIGHTS: "#8c8c8c", SHUFFLED_TOKENS: "#e69f00"}
-RUN_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#56b4e9", "#000000")
+_LEVEL_COLOURS = {
+    RANDOM_WEIGHTS: "#8c8c8c",
+    ANOTHER_TEXT: "#8c8c8c",
+    SHUFFLED_TOKENS: "#e69f00",
+    ONE_BLOCK: "#cc79a7",
+}
+_RUN_COLOURS = ("#0072b2", "#d55e00")
+_LIGHTEST_IN_SERIES = 0.85
 _BAND_OPACITY = 0.2
 _MOST_COLUMNS = 3
 # In inches.
@@ -55,7 +65,7 @@ def label_axes(axes: Axes, title: str, x: str, y: str) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 
 
-def plot_band(axes: Axes, band: Band, colour: str, label: str, style: str = ".-") -> None:
+def plot_band(axes: Axes, band: Band, colour: Colour, label: str, style: str = ".-") -> None:
     """A curve, with its interval shaded."""
     axes.plot(band.mean, style, color=colour, label=label)
     places = range(len(band.mean))
@@ -67,14 +77,35 @@ def plot_metric(axes: Axes, name: str, band: Band) -> None:
     plot_band(axes, band, metric.colour, metric.title)
 
 
+def run_colours(names: Iterable[str]) -> dict[str, Colour]:
+    """A long series runs from light to dark."""
+    runs = [name for name in names if name not in _LEVEL_COLOURS]
+    colours: Sequence[Colour] = _RUN_COLOURS
+    if len(runs) > len(_RUN_COLOURS):
+        colours = [colormaps["viridis"](x) for x in np.linspace(_LIGHTEST_IN_SERIES, 0, len(runs))]
+    return {**_LEVEL_COLOURS, **dict(zip(runs, colours, strict=False))}
+
+
 def plot_runs(axes: Axes, bands: Mapping[str, Band]) -> None:
-    """Controls are dashed."""
-    colours = itertools.cycle(RUN_COLOURS)
+    """Controls and other levels to judge by are dashed."""
+    colours = run_colours(bands)
     for name, band in bands.items():
-        if name in CONTROL_COLOURS:
-            plot_band(axes, band, CONTROL_COLOURS[name], name, "--")
-        else:
-            plot_band(axes, band, next(colours), plain_label(name))
+        style = "--" if name in _LEVEL_COLOURS else ".-"
+        plot_band(axes, band, colours[name], plain_label(name), style)
+
+
+def draw_similarity(
+    axes: Axes, matrix: Floats, borders: Iterable[int] = (), lowest: float | None = None
+) -> None:
+    axes.yaxis.set_major_locator(MaxNLocator(integer=True))
+    if np.isnan(matrix).all():
+        axes.text(0.5, 0.5, "too few tokens", ha="center")
+        return
+    image = axes.imshow(matrix, cmap="viridis", origin="lower", vmin=lowest)
+    axes.figure.colorbar(image, shrink=0.85)
+    for border in borders:
+        axes.axhline(border - 0.5, color=BORDER_COLOUR, linewidth=0.8)
+        axes.axvline(border - 0.5, color=BORDER_COLOUR, linewidth=0.8)
 
 
 def plain_label(text: str) -> str:

@@ -41,6 +41,8 @@ class Sample:
         Where each token stood in the model's input, and its id. Words have no ids.
     outliers : float64 array, shape [layers, 2], or None
         Per layer, the token that lies farthest from the mean, and its share of the variance.
+    pieces : list of str, or None
+        The tokens as they run in the text, where that differs: with their spaces, say.
     """
 
     tokens: list[str]
@@ -51,6 +53,12 @@ class Sample:
     positions: Integers | None = None
     token_ids: Integers | None = None
     outliers: Floats | None = None
+    pieces: list[str] | None = None
+
+    @property
+    def running_text(self) -> list[str]:
+        """For each token, what it adds to the text."""
+        return self.tokens if self.pieces is None else self.pieces
 
     @property
     def labels(self) -> Sequence[Hashable]:
@@ -74,6 +82,8 @@ class Sample:
     def to_record(self) -> Record:
         record = {"tokens": pack_json(self.tokens), "heads": self.heads, **self.similarity}
         record["origin"] = pack_json([self.source, self.id])
+        if self.pieces is not None:
+            record["pieces"] = pack_json(self.pieces)
         for name in _OPTIONAL_ARRAYS:
             if getattr(self, name) is not None:
                 record[name] = getattr(self, name)
@@ -84,8 +94,9 @@ class Sample:
         similarity = {metric: record[metric] for metric in metrics}
         source, id = unpack_json(record["origin"]) if "origin" in record else ("", "")
         arrays = {name: record.get(name) for name in _OPTIONAL_ARRAYS}
+        pieces = unpack_json(record["pieces"]) if "pieces" in record else None
         tokens = unpack_json(record["tokens"])
-        return cls(tokens, record["heads"], similarity, source, id, **arrays)
+        return cls(tokens, record["heads"], similarity, source, id, pieces=pieces, **arrays)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -147,10 +158,6 @@ class Analysis(Result):
         by_curve = zip(*(sample.edge_kinds for sample in self.samples), strict=True)
         return dict(zip(EdgeCurves._fields, map(band_of, by_curve), strict=True))
 
-    def can_be_controlled_by(self, other: Analysis) -> bool:
-        shapes = [[sample.heads.shape for sample in each.samples] for each in (self, other)]
-        return shapes[0] == shapes[1] and self.metrics == other.metrics
-
     def _contents(self) -> Contents:
         parts = {
             name: replace(control, settings={**control.settings, "control": name})._contents()
@@ -177,7 +184,7 @@ class Analysis(Result):
         for index, sample in enumerate(self.samples):
             as_trees(sample.heads)
             shapes = {matrix.shape for matrix in sample.similarity.values()}
-            per_token = [sample.tokens, sample.positions, sample.token_ids]
+            per_token = [sample.tokens, sample.positions, sample.token_ids, sample.pieces]
             sizes = {(layers, len(each)) for each in per_token if each is not None}
             has_all_outliers = sample.outliers is None or sample.outliers.shape == (layers, 2)
             if (
@@ -186,3 +193,8 @@ class Analysis(Result):
                 or not has_all_outliers
             ):
                 raise ValueError(f"the arrays of sample {index} differ in size")
+        shapes_of_trees = [sample.heads.shape for sample in self.samples]
+        for name, control in self.controls.items():
+            is_alike = [sample.heads.shape for sample in control.samples] == shapes_of_trees
+            if not is_alike or control.metrics != self.metrics:
+                raise ValueError(f"the control {name} is of another run")

@@ -22,7 +22,7 @@ class Outlier(NamedTuple):
     `blocks` are those in which it comes to, or ceases to.
     """
 
-    position: int
+    position: int | None
     layers: list[int]
     blocks: list[int]
     peak_share: float
@@ -36,7 +36,7 @@ class SharedStart(NamedTuple):
 
 
 def find_outlier(samples: list[Sample]) -> Outlier | None:
-    """`position` is the commonest place of that token in the model's input."""
+    """`position` is that token's place in the model's input, if it is mostly the same."""
     shares = []
     positions: Counter[int] = Counter()
     for sample in samples:
@@ -51,8 +51,9 @@ def find_outlier(samples: list[Sample]) -> Outlier | None:
     holds_most = mean > _MOST
     if not holds_most.any():
         return None
+    ((position, count),) = positions.most_common(1)
     return Outlier(
-        position=positions.most_common(1)[0][0],
+        position=position if count > _MOST * positions.total() else None,
         layers=np.flatnonzero(holds_most).tolist(),
         blocks=np.flatnonzero(holds_most[1:] != holds_most[:-1]).tolist(),
         peak_share=float(np.nanmax(mean)),

@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from pathlib import Path
+from typing import TypeAlias, TypeVar, get_args
 
 from structlens_fast._types import PathLike
 from structlens_fast.feedback import notice
 from structlens_fast.results.analysis import Analysis
 from structlens_fast.results.confidence import Confidence
+from structlens_fast.results.diff import Diff
 from structlens_fast.results.dynamics import Dynamics
 from structlens_fast.results.evaluation import Evaluation
+from structlens_fast.results.syntax import Syntax
 from structlens_fast.storage.results_folder import MANIFEST, PARTS, Store
 
-_KINDS: dict[str, type[Analysis | Evaluation | Confidence | Dynamics]] = {
-    Analysis.kind: Analysis,
-    Evaluation.kind: Evaluation,
-    Confidence.kind: Confidence,
-    Dynamics.kind: Dynamics,
-}
+Stored: TypeAlias = Analysis | Evaluation | Confidence | Dynamics | Diff | Syntax
+_KINDS: dict[str, type[Stored]] = {kind.kind: kind for kind in get_args(Stored)}
+_Controlled = TypeVar("_Controlled", Analysis, Syntax)
 
 
-def load(folder: PathLike) -> Analysis | Evaluation | Confidence | Dynamics:
+def load(folder: PathLike) -> Stored:
     """The results in a folder that `save`, or a run with `out=`, wrote.
 
     Raises
@@ -39,25 +40,41 @@ def load(folder: PathLike) -> Analysis | Evaluation | Confidence | Dynamics:
     records = store.read_all()
     try:
         result = result_type.from_records(records, settings)
+        result = replace(_with_parts(result, store.path), provenance=store.manifest.provenance)
         result.check()
     except (KeyError, TypeError, ValueError, IndexError) as error:
         raise ValueError(f"{folder} is damaged: {error!r}") from error
-    result = replace(result, provenance=store.manifest.provenance)
-    return _with_controls(result, store) if isinstance(result, Analysis) else result
+    return result
 
 
-def _with_controls(analysis: Analysis, store: Store) -> Analysis:
+def _with_parts(result: Stored, folder: Path) -> Stored:
+    if isinstance(result, Analysis):
+        return replace(result, controls=_controls(folder, Analysis))
+    if isinstance(result, Syntax):
+        return replace(result, controls=_controls(folder, Syntax))
+    if isinstance(result, Diff):
+        names = enumerate(result.settings["runs"])
+        runs = {name: _part(folder / PARTS / str(number), Analysis) for number, name in names}
+        return replace(result, runs=runs)
+    return result
+
+
+def _part(folder: Path, kind: type[_Controlled]) -> _Controlled:
+    part = load(folder)
+    if not isinstance(part, kind):
+        raise ValueError(f"{folder} holds results of another kind")
+    return part
+
+
+def _controls(folder: Path, kind: type[_Controlled]) -> dict[str, _Controlled]:
     controls = {}
-    for manifest in sorted(store.path.glob(f"{PARTS}/*/{MANIFEST}")):
-        folder = manifest.parent
-        part = Store.open(folder)
-        if part.manifest.settings.get("control") != folder.name:  # as what a killed write left
+    for manifest in sorted(folder.glob(f"{PARTS}/*/{MANIFEST}")):
+        store = Store.open(manifest.parent)
+        name = store.path.name
+        if store.manifest.settings.get("control") != name:  # as in what a killed write left
             continue
-        if not part.is_complete:
-            notice(f"the control {folder.name} is incomplete and left out; repeat its run")
-            continue
-        control = load(folder)
-        if not isinstance(control, Analysis) or not analysis.can_be_controlled_by(control):
-            raise ValueError(f"{folder} is not a control of the analysis in {store.path}")
-        controls[folder.name] = control
-    return replace(analysis, controls=controls)
+        if store.is_complete:
+            controls[name] = _part(store.path, kind)
+        else:
+            notice(f"the control {name} is incomplete and left out; repeat its run")
+    return controls

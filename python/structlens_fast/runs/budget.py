@@ -70,8 +70,8 @@ class Estimator:
 class Budget:
     """The most that one sample may cost."""
 
-    minutes: float
-    gigabytes: float
+    minutes: float = 20
+    gigabytes: float = 16
 
     def __post_init__(self) -> None:
         if not (self.minutes > 0 and self.gigabytes > 0):

@@ -36,6 +36,8 @@ _SAMPLE_NUMBER = "[0-9]" * 6
 _FIGURES = {
     "analysis": ("overview", "contiguity", "edge_kinds"),
     "confidence": ("confidence",),
+    "diff": ("layer_changes", "profiles", "islands"),
+    "syntax": ("uuas",),
     "dynamics": ("trajectories", "depths", "kappa", "pooled_trajectories", "pooled_depths"),
 }
 _TABLES = {
@@ -57,6 +59,15 @@ _TABLES = {
     ),
     "confidence": ("blocks", "correlations", "curve_intervals"),
     "dynamics": ("sets", "borders", "questions"),
+    "diff": (
+        "layer_changes",
+        "changed_tokens",
+        "changed_samples",
+        "island_contrast",
+        "curve_intervals",
+        "similarity",
+    ),
+    "syntax": ("uuas", "uuas_by_relation", "uuas_by_length", "curve_intervals"),
     "evaluation": ("results", "summaries", "scores"),
 }
 

@@ -11,11 +11,11 @@ from structlens_fast.models.ablation import Ablator
 from structlens_fast.models.anatomy import refuse_encoder_decoder
 from structlens_fast.models.edits import evaluating
 from structlens_fast.models.loading import Loaded
+from structlens_fast.models.parts import PARTS, open_reader
 from structlens_fast.models.probing import Unsupported, probe_rows
 from structlens_fast.models.projections import find_projections
 from structlens_fast.models.removal import Removal
 from structlens_fast.models.spans import Spans
-from structlens_fast.models.parts import PARTS, open_reader
 from structlens_fast.models.text.encoder import Encoder, Wording
 from structlens_fast.models.unembedding import Unembedding
 from structlens_fast.models.wrappers import refuse_adapters

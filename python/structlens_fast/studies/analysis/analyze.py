@@ -2,30 +2,26 @@
 
 from __future__ import annotations
 
-import gc
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 
 from structlens_fast._checks import as_count, check_choice
 from structlens_fast._types import PathLike
 from structlens_fast.data.texts import TextsOrIds, read_prompts_or_ids
 from structlens_fast.feedback import Progress, no_progress
 from structlens_fast.layers.metrics import as_metrics
-from structlens_fast.models.fresh import Blueprint
-from structlens_fast.models.loading import Loading, open_model
-from structlens_fast.models.parts import open_reader
+from structlens_fast.models.loading import Loading
 from structlens_fast.models.text.encoder import Wording
 from structlens_fast.models.text.numbers import number_tokenizer
 from structlens_fast.models.types import Dtype, ModelSource, TokenizerSource
 from structlens_fast.models.wrappers import unwrap
-from structlens_fast.results.analysis import RANDOM_WEIGHTS, SHUFFLED_TOKENS, Analysis
+from structlens_fast.results.analysis import Analysis
 from structlens_fast.runs.budget import Budget
 from structlens_fast.runs.run import Run
-from structlens_fast.studies.analysis.controls import as_control, as_controls, with_shuffled_tokens
-from structlens_fast.studies.analysis.nodes import Select, Selection
-from structlens_fast.studies.analysis.request import Request
-from structlens_fast.studies.analysis.samples import Windowing
+from structlens_fast.studies.jobs.controls import Subject, analyse_with_controls, as_controls
+from structlens_fast.studies.jobs.nodes import Select, Selection
+from structlens_fast.studies.jobs.request import Request
+from structlens_fast.studies.jobs.samples import Windowing
 from structlens_fast.studies.pipeline import Method
 from structlens_fast.trees.token_trees import EdgeScores, TreeRule
 
@@ -148,20 +144,5 @@ def analyze(
         and not isinstance(model, str | os.PathLike)
     ):
         tokenizer = number_tokenizer(unwrap(model))
-    loading = Loading(device, dtype, trust_remote_code, revision)
-    loaded = open_model(model, tokenizer, loading, needs_head=False)
-    job = request.job(loaded, run, revision)
-    reader = open_reader(loaded.given, part)
-    result = job.analyse(reader)
-
-    found = {}
-    if SHUFFLED_TOKENS in wanted:
-        shuffled = with_shuffled_tokens(job, seed)
-        found[SHUFFLED_TOKENS] = as_control(shuffled, SHUFFLED_TOKENS, seed).analyse(reader)
-    if RANDOM_WEIGHTS in wanted:
-        blueprint = Blueprint.of(loaded.model)
-        del loaded, reader  # a model that we loaded goes before the fresh one comes
-        gc.collect()
-        fresh = open_reader(blueprint.build(seed), part)
-        found[RANDOM_WEIGHTS] = as_control(job, RANDOM_WEIGHTS, seed).analyse(fresh)
-    return replace(result, controls={name: found[name] for name in wanted})
+    subject = Subject(model, tokenizer, Loading(device, dtype, trust_remote_code, revision))
+    return analyse_with_controls(request, subject, run, wanted, seed)

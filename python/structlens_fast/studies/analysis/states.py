@@ -83,7 +83,10 @@ def _sample(
         comparison.add(layer, rule.trees(layer[None], [len(layer)], comparison.threads)[0])
         dominance.add(layer)
     heads = np.stack(comparison.trees)
-    return Sample(labels, heads, comparison.similarity(), outliers=dominance.by_layer())
+    has_spaces = any(label.startswith(" ") for label in labels)
+    pieces = None if has_spaces else [f" {label}" for label in labels]
+    similarity = comparison.similarity()
+    return Sample(labels, heads, similarity, outliers=dominance.by_layer(), pieces=pieces)
 
 
 def analyze_states(

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -16,15 +17,23 @@ from structlens_fast.layers.dominance import Dominance
 from structlens_fast.models.capture import LayerReader
 from structlens_fast.models.edits import evaluating
 from structlens_fast.models.parts import PartReader
-from structlens_fast.models.text.readable import readable_pieces
-from structlens_fast.models.types import Tokenizer
+from structlens_fast.models.text.readable import decode, readable_pieces, running_pieces
+from structlens_fast.models.types import Tokenizer, Windows
 from structlens_fast.results.analysis import Analysis, Sample
 from structlens_fast.runs.batches import MAX_BATCH_TOKENS, Batch, has_accelerator, plan_batches
 from structlens_fast.runs.run import Run
 from structlens_fast.storage.results_folder import Record
-from structlens_fast.studies.analysis.nodes import Nodes
-from structlens_fast.studies.analysis.samples import Encoded
+from structlens_fast.studies.jobs.nodes import Nodes
+from structlens_fast.studies.jobs.samples import Encoded
 from structlens_fast.studies.pipeline import BatchComparison, Method
+
+#: Called with a sample's index and its next layer's states [nodes, width].
+OnStates: TypeAlias = Callable[[int, torch.Tensor], None]
+
+
+class _Labels(NamedTuple):
+    tokens: list[str]
+    pieces: list[str]
 
 
 @dataclass(frozen=True)
@@ -37,6 +46,7 @@ class Job:
     method: Method
     settings: JsonObject
     run: Run
+    on_states: OnStates | None = None
 
     def analyse(self, reader: LayerReader | PartReader) -> Analysis:
         lengths = [len(sample.ids) for sample in self.samples]
@@ -63,13 +73,15 @@ class Job:
         counts = [len(each.positions) for each in nodes]
         comparison = BatchComparison(self.method, counts)
         dominance = [Dominance() for _ in batch]
-        pick = _picker(samples, nodes)
+        pick = picker([sample.ids for sample in samples], nodes)
 
         def on_layer(layer: int, states: torch.Tensor) -> None:
             picked = pick(states)
             comparison.add(layer, picked)
             for row, count in enumerate(counts):
                 dominance[row].add(picked[row, :count])
+                if self.on_states:
+                    self.on_states(batch[row], picked[row, :count])
             self.run.progress("layers", layer + 1, reader.depth + 1)
 
         if isinstance(reader, PartReader):
@@ -86,20 +98,26 @@ class Job:
 
         return finish
 
-    def _labels(self, index: int) -> list[str]:
+    def _labels(self, index: int) -> _Labels:
         nodes = self.nodes[index]
         if nodes.words is not None:
-            return nodes.words
-        pieces = readable_pieces(self.tokenizer, self.samples[index].ids)
-        return [pieces[position] for position in nodes.positions]
+            return _Labels([word.lstrip() for word in nodes.words], nodes.words)
+        ids = self.samples[index].ids
+        alone = readable_pieces(self.tokenizer, ids)
+        running = alone
+        if "".join(alone) != decode(self.tokenizer, ids):  # as where a token alone loses its space
+            running = running_pieces(self.tokenizer, ids)
+        return _Labels(
+            [alone[at] for at in nodes.positions], [running[at] for at in nodes.positions]
+        )
 
     def _sample(
-        self, index: int, labels: list[str], comparison: LayerComparison, outliers: Floats
+        self, index: int, labels: _Labels, comparison: LayerComparison, outliers: Floats
     ) -> Sample:
         encoded = self.samples[index]
         nodes = self.nodes[index]
         return Sample(
-            tokens=labels,
+            tokens=labels.tokens,
             heads=np.stack(comparison.trees),
             similarity=comparison.similarity(),
             source=encoded.origin.source,
@@ -107,13 +125,14 @@ class Job:
             positions=nodes.positions,
             token_ids=np.array(encoded.ids)[nodes.positions] if nodes.words is None else None,
             outliers=outliers,
+            pieces=None if labels.pieces == labels.tokens else labels.pieces,
         )
 
 
-def _picker(samples: list[Encoded], nodes: list[Nodes]) -> Callable[[torch.Tensor], torch.Tensor]:
+def picker(batch: Windows, nodes: list[Nodes]) -> Callable[[torch.Tensor], torch.Tensor]:
     """From a batch's states to those of its nodes, padded on the right."""
-    pairs = zip(samples, nodes, strict=True)
-    if all(np.array_equal(each.positions, range(len(sample.ids))) for sample, each in pairs):
+    pairs = zip(batch, nodes, strict=True)
+    if all(np.array_equal(each.positions, range(len(ids))) for ids, each in pairs):
         return lambda states: states
     columns = [torch.from_numpy(each.positions) for each in nodes]
     padded = torch.nn.utils.rnn.pad_sequence(columns, batch_first=True)[..., None]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from structlens_fast._checks import check_choice, thread_count
 from structlens_fast._types import JsonObject, Text
@@ -15,10 +15,10 @@ from structlens_fast.models.text.encoder import Encoder, Wording
 from structlens_fast.models.types import Model
 from structlens_fast.runs.budget import Budget, Estimator
 from structlens_fast.runs.run import Run, fingerprint
-from structlens_fast.studies.analysis.identity import describe_function
-from structlens_fast.studies.analysis.job import Job
-from structlens_fast.studies.analysis.nodes import Nodes, Selection
-from structlens_fast.studies.analysis.samples import Encoded, Windowing, cut_texts, for_decoder
+from structlens_fast.studies.jobs.identity import describe_function
+from structlens_fast.studies.jobs.job import Job
+from structlens_fast.studies.jobs.nodes import Nodes, Selection
+from structlens_fast.studies.jobs.samples import Encoded, Windowing, cut_texts, for_decoder
 from structlens_fast.studies.pipeline import Method
 
 
@@ -27,14 +27,14 @@ class Request:
     """Making one refuses what can be known to fail before a model is loaded."""
 
     texts: list[Text | TokenIds]
-    encoder_texts: list[Text | TokenIds] | None
-    part: str | None
-    wording: Wording
-    windowing: Windowing | None
-    selection: Selection
     method: Method
-    budget: Budget
-    batch_size: int
+    wording: Wording
+    selection: Selection
+    part: str | None = None
+    encoder_texts: list[Text | TokenIds] | None = None
+    windowing: Windowing | None = None
+    budget: Budget = field(default_factory=Budget)
+    batch_size: int = 8
 
     def __post_init__(self) -> None:
         if self.part is not None:

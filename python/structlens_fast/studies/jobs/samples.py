@@ -43,7 +43,7 @@ class Encoded:
     source: Ids = field(default_factory=list)
 
 
-def _origin(text: Text | TokenIds, index: int) -> Origin:
+def origin_of(text: Text | TokenIds, index: int) -> Origin:
     """A text that was not read from a file is known by its place in the list."""
     return getattr(text, "origin", None) or Origin("", str(index))
 
@@ -70,7 +70,7 @@ class Windowing:
         encoder = dataclasses.replace(encoder, wording=wording)
         full = []
         for index, text in enumerate(texts):
-            source, name = _origin(text, index)
+            source, name = origin_of(text, index)
             for number, ids in enumerate(self._windows(encoder, text)):
                 # A text's last window is short, and would not be comparable with the others.
                 if len(ids) == self.window:
@@ -114,7 +114,7 @@ def cut_texts(encoder: Encoder, texts: Sequence[Text | TokenIds]) -> list[Encode
     shortened = 0
     cut = 0
     for index, text in enumerate(texts):
-        sample = _encode(encoder, text, _origin(text, index))
+        sample = _encode(encoder, text, origin_of(text, index))
         if isinstance(text, ShotsPrompt) and text.parts.shots and encoder.excess(sample.ids):
             shortened += 1
             sample = _with_fewer_shots(encoder, text, sample.origin)

@@ -17,7 +17,7 @@ from structlens_fast.models.text.encoder import Encoder
 from structlens_fast.models.text.readable import readable_pieces
 from structlens_fast.models.text.spelling import Spelling, special_ids
 from structlens_fast.models.text.words import Span, word_spans
-from structlens_fast.studies.analysis.samples import Encoded
+from structlens_fast.studies.jobs.samples import Encoded
 
 #: Maps a sample's tokens, or its words, to a mask of those to keep.
 Select: TypeAlias = Callable[[list[str]], ArrayLike]
@@ -28,7 +28,10 @@ UNITS = ("token", "word")
 
 @dataclass(frozen=True)
 class Nodes:
-    """The places in the model's input whose states count, and the words that end there, if any."""
+    """The places in the model's input whose states count, and the words that end there, if any.
+
+    Each word comes with the white space before it.
+    """
 
     positions: Integers
     words: list[str] | None = None
@@ -75,8 +78,10 @@ class Selection:
             nodes = _words(encoder, sample)
             nodes = nodes.where(~is_special[nodes.positions])
         if callable(self.select):
-            labels = nodes.words or readable_pieces(encoder.tokenizer, sample.ids)
-            nodes = nodes.where(_checked_mask(self.select(list(labels)), len(nodes.positions)))
+            labels = readable_pieces(encoder.tokenizer, sample.ids)
+            if nodes.words is not None:
+                labels = [word.lstrip() for word in nodes.words]
+            nodes = nodes.where(_checked_mask(self.select(labels), len(nodes.positions)))
         elif self.select == "content":
             nodes = nodes.where(~is_special[nodes.positions] & (nodes.positions > 0))
         elif self.select == "last":
@@ -111,7 +116,13 @@ def _words(encoder: Encoder, sample: Encoded) -> Nodes:
         for word in word_spans(spelling.text[part.start : part.stop])
     ]
     positions = sample.own.start + spelling.last_tokens(spans)
-    words = Nodes(positions, [spelling.text[start:stop] for start, stop in spans])
+    stops = [spans[0].start if spans else 0, *(span.stop for span in spans)]
+    gaps = [spelling.text[stop : span.start] for stop, span in zip(stops, spans, strict=False)]
+    pieces = [
+        ("\n" if gap.strip() else gap) + spelling.text[start:stop]  # a template's text is a break
+        for gap, (start, stop) in zip(gaps, spans, strict=True)
+    ]
+    words = Nodes(positions, pieces)
     return words.where((positions >= sample.own.start) & (positions < sample.own.stop))
 
 

@@ -1,0 +1,81 @@
+// The edges of the window's tokens. All of one colour share a path, so thousands cost little.
+const ARC_BASE = 96; // pixels from the top
+const ARC_RISE = 118;
+const DROPPED_BASE = 152;
+const DROPPED_FALL = 34;
+const LEAST_LABEL_STEP = 11;
+const PIXELS_PER_NUMBER = 70;
+const LONGEST_LABEL = 9;
+const STUB = 40; // how far past the side an edge to a token outside the window is aimed
+
+function arcLayout(pane) {
+  const { first, last, count } = tokenWindow();
+  const width = pane.part("arcs").clientWidth;
+  const step = width / (count + 1);
+  const x = (token) => Math.round(10 * (token - first + 0.5) * step) / 10;
+
+  function arc(token, head, base, rise) {
+    if (head === token) return "";
+    const top = Math.round(base - rise * Math.min(1, Math.sqrt(Math.abs(head - token) / count)));
+    if (head < first || head > last) {
+      const side = head < first ? -STUB : width + STUB;
+      const level = Math.round(base + 0.75 * (top - base));
+      return `M${x(token)},${base}Q${x(token)},${level} ${side},${level}`;
+    }
+    return `M${x(token)},${base}C${x(token)},${top} ${x(head)},${top} ${x(head)},${base}`;
+  }
+
+  return { first, last, step, x, arc };
+}
+
+function drawArcLabels(svg, { first, last, step, x }) {
+  if (step < LEAST_LABEL_STEP) {
+    for (let token = first; token <= last; token += Math.ceil(PIXELS_PER_NUMBER / step)) {
+      add(svg, "text", { x: x(token), y: ARC_BASE + 16 }, token);
+    }
+    return;
+  }
+  for (let token = first; token <= last; token++) {
+    const label = [...tokenLabel(token)].slice(0, LONGEST_LABEL).join("");
+    add(svg, "text", { transform: `translate(${x(token) - 3},${ARC_BASE + 6}) rotate(62)` }, label);
+  }
+}
+
+function drawArcs(pane) {
+  const svg = pane.part("arcs");
+  const layout = arcLayout(pane);
+  const { heads, layer } = pane;
+  const classOf = pane.colouring(layer);
+  const compared = pane.comparedWith(layer).heads;
+  const paths = { dropped: "", kept: "", changed: "", other: "", previous: "", copy: "", root: "", focus: "" };
+  for (let token = layout.first; token <= layout.last; token++) {
+    const name = classOf(token);
+    paths[name] += layout.arc(token, heads[token], ARC_BASE, ARC_RISE);
+    if (name === "changed") paths.dropped += layout.arc(token, compared[token], DROPPED_BASE, -DROPPED_FALL);
+  }
+  svg.replaceChildren();
+  for (const [name, d] of Object.entries(paths)) add(svg, "path", { d, class: name });
+  drawArcLabels(svg, layout);
+}
+
+// The edge of the token on show, and those of the chosen subtree.
+function drawFocusedArcs(pane) {
+  const { first, last, arc } = arcLayout(pane);
+  const tokens = [...patternEdges(pane), shownToken()];
+  const inside = tokens.filter((token) => token !== null && token >= first && token <= last);
+  const d = inside.map((token) => arc(token, pane.heads[token], ARC_BASE, ARC_RISE)).join("");
+  pane.part("arcs").querySelector(".focus").setAttribute("d", d);
+}
+
+function listenToArcs(pane) {
+  const svg = pane.part("arcs");
+
+  function tokenAt(event) {
+    const { first, last, step } = arcLayout(pane);
+    return clamp(first + Math.floor((event.clientX - svg.getBoundingClientRect().left) / step), first, last);
+  }
+
+  svg.onmousemove = (event) => point(tokenAt(event));
+  svg.onmouseleave = () => point(null);
+  svg.onclick = (event) => chooseToken(tokenAt(event));
+}

@@ -1,0 +1,68 @@
+// The view as one SVG file: each pane's arcs, and the part of its text that is on show.
+const HEADING_HEIGHT = 26;
+const PANE_GAP = 20;
+const DRAWING_STYLES = ["fill", "stroke", "stroke-width", "stroke-dasharray", "font-size"];
+
+// The file has no style sheet, so each element takes its style along.
+function copyDrawing(from, into) {
+  for (const element of from.children) {
+    const copy = into.appendChild(element.cloneNode(true));
+    const style = getComputedStyle(element);
+    for (const name of DRAWING_STYLES) copy.setAttribute(name, style.getPropertyValue(name));
+  }
+}
+
+function copyText(pane, into) {
+  const frame = pane.part("scroller").getBoundingClientRect();
+  const sheet = pane.part("sheet").getBoundingClientRect();
+  for (const span of pane.spans) {
+    const box = boxOf(span);
+    if (box.bottom < frame.top || box.top > frame.bottom) continue;
+    const x = box.left - sheet.left;
+    const y = box.top - sheet.top;
+    const isOutlined = "role" in span.dataset || "pattern" in span.dataset;
+    const outline = isOutlined ? themeColour("ink") : "none";
+    const fill = span.className === "kept" ? "none" : themeColour(span.className);
+    add(into, "rect", { x, y, width: box.width, height: box.height, rx: 3, fill, "fill-opacity": 0.27, stroke: outline });
+    const place = { x: x + box.width / 2, y: y + 0.78 * box.height, "text-anchor": "middle" };
+    add(into, "text", place, span.textContent.trim());
+  }
+}
+
+function viewAsSvg() {
+  const root = document.createElementNS(SVG, "svg");
+  add(root, "rect", { width: "100%", height: "100%", fill: themeColour("paper") });
+  const { fontFamily, fontSize } = getComputedStyle(document.body);
+  const drawing = add(root, "g", { "font-family": fontFamily, "font-size": fontSize, fill: themeColour("ink") });
+  let x = 0;
+  let height = 0;
+  for (const pane of panes) {
+    const arcs = pane.part("arcs");
+    const { clientWidth, clientHeight, scrollTop } = pane.part("scroller");
+    const heading = `${pane.part("name").textContent}: ${pane.part("changes").textContent}`;
+    add(drawing, "text", { x: x + 4, y: 18, "font-size": 12 }, heading);
+    copyDrawing(arcs, add(drawing, "svg", { x, y: HEADING_HEIGHT, width: arcs.clientWidth, height: arcs.clientHeight }));
+    const y = HEADING_HEIGHT + arcs.clientHeight;
+    const viewBox = [0, scrollTop, clientWidth, clientHeight].join(" ");
+    const text = add(drawing, "svg", { x, y, width: clientWidth, height: clientHeight, viewBox });
+    copyText(pane, text);
+    copyDrawing(pane.part("links"), text);
+    x += arcs.clientWidth + PANE_GAP;
+    height = y + clientHeight;
+  }
+  const legend = add(drawing, "text", { x: 4, y: height + 18, "font-size": 12 });
+  for (const entry of byId("legend").children) {
+    add(legend, "tspan", { fill: themeColour(entry.className) }, "\u25a0\u00a0");
+    add(legend, "tspan", {}, `${entry.textContent}\u2003`);
+  }
+  root.setAttribute("width", x - PANE_GAP);
+  root.setAttribute("height", height + HEADING_HEIGHT);
+  return new XMLSerializer().serializeToString(root);
+}
+
+function saveSvg() {
+  const link = document.createElement("a");
+  link.href = URL.createObjectURL(new Blob([viewAsSvg()], { type: "image/svg+xml" }));
+  link.download = `sample-${view.sample}-layer-${view.layer}.svg`;
+  link.click();
+}

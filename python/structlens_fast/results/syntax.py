@@ -1,0 +1,103 @@
+"""What `syntax` returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from structlens_fast._checks import check_choice
+from structlens_fast._types import Array, Floats, Integers
+from structlens_fast.layers.intervals import Band, band_of
+from structlens_fast.results.base import Records
+from structlens_fast.storage.results_folder import Contents, unpack_json
+from structlens_fast.trees.token_trees import DIRECTIONS
+
+NO_HEAD = -1  # of the root, and of a word whose head is punctuation
+_LONG_EDGE = 6  # words; edges from this length on count together
+
+
+class Edges(NamedTuple):
+    """The treebank's edges, in order. `found` has [edges, layers] for each direction."""
+
+    sentence: Integers
+    relation: Array
+    length: Integers
+    found: dict[str, Array]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Syntax(Records):
+    """How many of a treebank's edges each layer's trees have.
+
+    Attributes
+    ----------
+    controls : dict of Syntax
+        The same with "random-weights".
+    """
+
+    controls: dict[str, Syntax] = field(default_factory=dict)
+
+    kind = "syntax"
+    required_settings = ("model", "direction")
+
+    @cached_property
+    def edges(self) -> Edges:
+        sentences: list[int] = []
+        relations: list[str] = []
+        lengths: list[int] = []
+        found: dict[str, list[Array]] = {direction: [] for direction in DIRECTIONS}
+        for number, record in enumerate(self.records):
+            (words,) = np.nonzero(record["gold"] != NO_HEAD)
+            heads = record["gold"][words]
+            sentences += [number] * len(words)
+            relations += np.array(unpack_json(record["relations"]))[words].tolist()
+            lengths += abs(words - heads).tolist()
+            for direction in DIRECTIONS:
+                trees = record[direction]
+                found[direction].append(((trees[:, words] == heads) | (trees[:, heads] == words)).T)
+        pooled = {direction: np.concatenate(each) for direction, each in found.items()}
+        return Edges(np.array(sentences), np.array(relations), np.array(lengths), pooled)
+
+    @property
+    def uuas(self) -> Floats:
+        """[layers]: the share of the undirected edges that are found, in the run's `direction`."""
+        return self.edges.found[self.settings["direction"]].mean(0)
+
+    @property
+    def chain_uuas(self) -> float:
+        """That of linking each word to the one before it."""
+        return float((self.edges.length == 1).mean())
+
+    def uuas_interval(self, direction: str) -> Band:
+        """The `mean`, `low` and `high` of each layer. Sentences are independent, not edges."""
+        check_choice(direction, DIRECTIONS, "direction")
+        found = self.edges.found[direction]
+        uuas = found.mean(0)
+        # To first order, a pooled ratio is the mean of these values over the sentences.
+        excess = np.zeros((len(self.records), len(uuas)))
+        np.add.at(excess, self.edges.sentence, found - uuas)
+        return band_of(uuas + excess * len(self.records) / len(found))
+
+    def by_relation(self) -> dict[str, Array]:
+        """For each relation, the commonest first: a mask of its `edges`."""
+        names, counts = np.unique(self.edges.relation, return_counts=True)
+        return {str(name): self.edges.relation == name for name in names[np.argsort(-counts)]}
+
+    def by_length(self) -> dict[str, Array]:
+        """For each length in words, punctuation aside: a mask of its `edges`."""
+        lengths = self.edges.length.clip(max=_LONG_EDGE)
+        return {
+            f"{length} or more" if length == _LONG_EDGE else str(length): lengths == length
+            for length in np.unique(lengths)
+        }
+
+    def _contents(self) -> Contents:
+        parts = {name: control._contents() for name, control in self.controls.items()}
+        return replace(super()._contents(), parts=parts)
+
+    def check(self) -> None:
+        if len(self.uuas) < 2 or len({found.shape for found in self.edges.found.values()}) > 1:
+            raise ValueError("its arrays differ in size")

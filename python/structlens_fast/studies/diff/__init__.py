@@ -1,0 +1,1 @@
+"""Compares models, or corpora, by their trees."""
