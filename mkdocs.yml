@@ -45,6 +45,7 @@ nav:
   - Tasks:
       - analysis.md
       - controls.md
+      - comparing.md
       - models.md
       - data.md
       - pruning.md

@@ -9,6 +9,7 @@ import pytest
 import structlens_fast as sl
 from structlens_fast.data.texts import sample_text
 from tests import built
+from tests.studies.test_syntax import ENGLISH
 
 ROOT = Path(__file__).parents[2]
 TASK_PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -65,6 +66,7 @@ def test_a_page_runs_on_a_tiny_model(path, cli, capsys, tmp_path):
     model = built.saved(tmp_path / "model", built.trained())
     for split in ("train", "valid", "test"):
         (tmp_path / f"wiki.{split}.raw").write_text(sample_text()[:3000], "utf-8")
+    (tmp_path / "treebank.conllu").write_text(ENGLISH, "utf-8")
     for split in ("dev", "test"):
         (tmp_path / "mmlu" / split).mkdir(parents=True)
         rows = "".join(f"Is {split} {number} odd?,no,yes,A\n" for number in range(5))

@@ -1,6 +1,7 @@
 """Drives the page in a browser."""
 
 import os
+import re
 import shutil
 from xml.etree import ElementTree
 
@@ -139,7 +140,7 @@ def test_the_keyboard_alone(visit):
     page.keyboard.press("h")
     assert tokens(page, "[data-role=token]") == [HEADS[2, 7]]
     page.keyboard.press("+")
-    assert page.locator(".arcs text").count() == 12
+    assert page.locator(".arcs text:not(.outside)").count() == 12
     page.keyboard.press("Escape")
     assert tokens(page, "[data-role]") == []
     page.keyboard.press("]")
@@ -155,6 +156,10 @@ def test_search_goes_through_the_matches(visit):
         page.keyboard.press(key)
     assert tokens(page, "[data-role=token]") == [3999]
     assert page.inner_text("#matches") == "8 of 8 found"
+    first = int(re.search(r"first=(\d+)", page.url)[1])
+    assert page.locator(".arcs .outside").first.text_content() == (
+        LONG[RESULT.samples[1].heads[1, first]].strip()
+    )
     frame, found = (page.locator(x).bounding_box() for x in (".scroller", "[data-role=token]"))
     assert frame["y"] < found["y"] < frame["y"] + frame["height"]
 

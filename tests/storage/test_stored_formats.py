@@ -33,7 +33,19 @@ def test_version_1_results_open_with_their_optional_parts():
     assert analysis.provenance["versions"]["structlens-fast"] == "0.1.0"
 
 
-@pytest.mark.parametrize("kind", ["analysis", "evaluation", "confidence", "dynamics"])
+def test_version_1_diffs_and_syntax_runs_open_whole():
+    diff = sl.load(V1 / "diff")
+    assert list(diff.similarity) == ["cka", "tree-edit", "edge-edit"]
+    assert diff.changed.mean.tolist() == pytest.approx([0.5, 0.25, 0.375, 0.25], abs=1e-4)
+    assert diff.pairs["0: LlamaForCausalLM"].b.samples[0].running_text[:2] == ["a", " tree"]
+    syntax = sl.load(V1 / "syntax")
+    assert (9 * syntax.uuas).round().tolist() == [4, 4, 3]
+    assert (9 * syntax.controls["random-weights"].uuas).round().tolist() == [2, 3, 3]
+
+
+@pytest.mark.parametrize(
+    "kind", ["analysis", "diff", "syntax", "evaluation", "confidence", "dynamics"]
+)
 def test_version_1_results_give_a_report(kind):
     assert "LlamaForCausalLM" in sl.build_report(sl.load(V1 / kind)).html()
 

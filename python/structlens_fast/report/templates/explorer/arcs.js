@@ -6,38 +6,37 @@ const DROPPED_FALL = 34;
 const LEAST_LABEL_STEP = 11;
 const PIXELS_PER_NUMBER = 70;
 const LONGEST_LABEL = 9;
-const STUB = 40; // how far past the side an edge to a token outside the window is aimed
+const STUB = 14; // an edge that leaves the window is cut this short, and its head is named
 
 function arcLayout(pane) {
   const { first, last, count } = tokenWindow();
   const width = pane.part("arcs").clientWidth;
-  const step = width / (count + 1);
+  const step = width / (count + 2);
   const x = (token) => Math.round(10 * (token - first + 0.5) * step) / 10;
 
   function arc(token, head, base, rise) {
     if (head === token) return "";
-    const top = Math.round(base - rise * Math.min(1, Math.sqrt(Math.abs(head - token) / count)));
-    if (head < first || head > last) {
-      const side = head < first ? -STUB : width + STUB;
-      const level = Math.round(base + 0.75 * (top - base));
-      return `M${x(token)},${base}Q${x(token)},${level} ${side},${level}`;
-    }
+    if (head < first || head > last) return `M${x(token)},${base}v${-Math.sign(rise) * STUB}`;
+    const top = Math.round(base - rise * Math.sqrt(Math.abs(head - token) / count));
     return `M${x(token)},${base}C${x(token)},${top} ${x(head)},${top} ${x(head)},${base}`;
   }
 
   return { first, last, step, x, arc };
 }
 
-function drawArcLabels(svg, { first, last, step, x }) {
+function drawArcLabels(svg, heads, { first, last, step, x }) {
   if (step < LEAST_LABEL_STEP) {
     for (let token = first; token <= last; token += Math.ceil(PIXELS_PER_NUMBER / step)) {
       add(svg, "text", { x: x(token), y: ARC_BASE + 16 }, token);
     }
     return;
   }
+  const label = (token) => [...tokenLabel(token)].slice(0, LONGEST_LABEL).join("");
   for (let token = first; token <= last; token++) {
-    const label = [...tokenLabel(token)].slice(0, LONGEST_LABEL).join("");
-    add(svg, "text", { transform: `translate(${x(token) - 3},${ARC_BASE + 6}) rotate(62)` }, label);
+    add(svg, "text", { transform: `translate(${x(token) - 3},${ARC_BASE + 6}) rotate(62)` }, label(token));
+    if (heads[token] >= first && heads[token] <= last) continue;
+    const transform = `translate(${x(token) + 3},${ARC_BASE - STUB - 3}) rotate(-62)`;
+    add(svg, "text", { transform, class: "outside" }, label(heads[token]));
   }
 }
 
@@ -55,7 +54,7 @@ function drawArcs(pane) {
   }
   svg.replaceChildren();
   for (const [name, d] of Object.entries(paths)) add(svg, "path", { d, class: name });
-  drawArcLabels(svg, layout);
+  drawArcLabels(svg, heads, layout);
 }
 
 // The edge of the token on show, and those of the chosen subtree.

@@ -1,11 +1,20 @@
 // The token on show: its head, its children, and its head at every layer.
 const MOST_CHILDREN = 40;
+const TOKENS_OF_CONTEXT = 5;
 
 function addToken(parent, token) {
   const button = add(parent, "button");
   add(button, "bdi", {}, tokenLabel(token));
   add(button, "small", {}, ` ${token}`);
   button.onclick = () => chooseToken(token);
+}
+
+// A head is often far off the screen.
+function addContext(box, token) {
+  const text = (start, stop) => sample.pieces.slice(Math.max(start, 0), stop).join("");
+  const line = add(box, "p", { class: "note", dir: "auto" }, `\u2026${text(token - TOKENS_OF_CONTEXT, token)}`);
+  add(line, "strong", {}, sample.pieces[token]);
+  line.append(`${text(token + 1, token + 1 + TOKENS_OF_CONTEXT)}\u2026`);
 }
 
 // Neighbouring layers with one head share a row.
@@ -45,6 +54,7 @@ function drawInspector(pane) {
   if (head !== token) {
     addToken(line, head);
     add(line, "small", {}, ` ${KIND_NAMES[edgeKind(token, head)]}`);
+    addContext(box, head);
   }
   const children = childrenOf(pane.heads, token);
   const list = add(box, "p", { class: "children" }, children.length ? "Children " : "No children");

@@ -1,7 +1,8 @@
 // The view as one SVG file: each pane's arcs, and the part of its text that is on show.
 const HEADING_HEIGHT = 26;
 const PANE_GAP = 20;
-const DRAWING_STYLES = ["fill", "stroke", "stroke-width", "stroke-dasharray", "font-size"];
+const BASELINE = 0.78; // of a line's height
+const DRAWING_STYLES = ["fill", "stroke", "stroke-width", "stroke-dasharray", "font-size", "font-style"];
 
 // The file has no style sheet, so each element takes its style along.
 function copyDrawing(from, into) {
@@ -24,8 +25,15 @@ function copyText(pane, into) {
     const outline = isOutlined ? themeColour("ink") : "none";
     const fill = span.className === "kept" ? "none" : themeColour(span.className);
     add(into, "rect", { x, y, width: box.width, height: box.height, rx: 3, fill, "fill-opacity": 0.27, stroke: outline });
-    const place = { x: x + box.width / 2, y: y + 0.78 * box.height, "text-anchor": "middle" };
-    add(into, "text", place, span.textContent.trim());
+    const letters = span.textContent.trim();
+    if (!letters) continue;
+    // The letters lie off the centre of a token that starts with a space.
+    const range = new Range();
+    range.setStart(span.firstChild, span.textContent.indexOf(letters));
+    range.setEnd(span.firstChild, range.startOffset + letters.length);
+    const ink = boxOf(range);
+    const centre = ink.left + ink.width / 2 - sheet.left;
+    add(into, "text", { x: centre, y: y + BASELINE * box.height, "text-anchor": "middle" }, letters);
   }
 }
 
