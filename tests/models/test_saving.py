@@ -75,6 +75,7 @@ def test_all_else_is_as_it_was(given, dense, tmp_path):
     copied = {path.name for path in out.iterdir()} - {WEIGHTS, "config.json", "pruning.json"}
     assert copied == {
         "LICENSE",
+        "README.md",
         "generation_config.json",
         "preprocessor_config.json",
         "tokenizer.json",

@@ -86,8 +86,14 @@ def test_overwriting_a_pruned_model(tmp_path, lists_its_files):
         shutil.copy(STORED / "pruning.json", tmp_path)
     add_users_files(tmp_path)
     prune(2).save(tmp_path, overwrite=True)
-    assert other_files(tmp_path) == ours
+    assert other_files(tmp_path) == ours - {"README.md"}  # which the user has made their own
     assert json.loads((tmp_path / "config.json").read_text())["num_hidden_layers"] == 4
+
+
+def test_a_card_that_nobody_edited_is_replaced(tmp_path):
+    prune(1).save(tmp_path)
+    prune(2).save(tmp_path, overwrite=True)
+    assert "without 2 of 6 blocks" in (tmp_path / "README.md").read_text()
 
 
 def test_an_edited_list_of_files_cannot_reach_outside_the_folder(tmp_path):

@@ -90,22 +90,6 @@ def test_own_text_is_seeded_and_optional():
     assert default["held_out_loss"]["with_repair"] != without["held_out_loss"]["with_repair"]
 
 
-@pytest.mark.filterwarnings("ignore:the repair did not")
-def test_auto_takes_the_best_candidate_within_its_budget():
-    model, tokens = tiny.model(), []
-    for block in blocks_of(model):
-        block.mlp.register_forward_hook(lambda _, x, __: tokens.append(x[0].shape[:2].numel()))
-    record = sl.prune(
-        model, sample_text(), count=2, tokenizer=tiny.tokenizer(), max_tokens=32
-    ).record
-    best = min(record["candidates"], key=lambda trial: trial["held_out_loss"])
-    assert record["removed"] == best["blocks"]
-    assert {name.split(",")[0] for t in record["candidates"] for name in t["proposed_by"]} > {
-        *sl.METRICS
-    }
-    assert sum(tokens) / (tiny.DEPTH * record["calibration"]["tokens"]) < 20
-
-
 def test_an_architecture_without_repair_says_so():
     with pytest.warns(Notice, match="gemma2 model cannot take the repair"):
         assert (
@@ -134,6 +118,12 @@ def test_an_interrupted_run_leaves_the_model_whole():
         ({"ratio": 25}, "between 0 and 1"),
         ({"ratio": 0.01}, "removes 0 of 6"),
         ({"count": 6}, "removes 6 of 6"),
+        ({"count": 1, "blocks": [1]}, "either a ratio or a count"),
+        ({"blocks": [6]}, "block 6 is out of range"),
+        ({"blocks": [1], "keep": [1]}, "both removed and kept"),
+        ({"count": 4, "keep": [0, 1, 2]}, "remove 1 to 3"),
+        ({"max_kl": 1, "metric": "cka"}, "nothing for a metric"),
+        ({"max_kl": 1e-9}, "no block fits"),
         ({"count": 1, "metric": "best"}, "unknown metric"),
         ({"count": 1, "calibration": "ab"}, "too short"),
     ],

@@ -2,7 +2,6 @@
 
 import copy
 
-import numpy as np
 import pytest
 import torch
 
@@ -108,28 +107,12 @@ def test_a_repair_that_does_not_help_is_left_out():
     assert mean_loss(pruned.model, TEXTS) == mean_loss(dense, TEXTS)
 
 
-@pytest.mark.parametrize("repair", [False, True])
-def test_auto_measures_each_block_and_candidate_on_the_held_out_text(held_out_and_fit, repair):
-    dense = built.trained()
-    held_out, fit = held_out_and_fit
-
-    def loss_without(blocks):
-        if repair:
-            return mean_loss(repaired(dense, blocks, fit, with_attention=False), held_out)
-        return mean_loss(overwritten(dense, blocks), held_out)
-
-    record = prune(built.trained(), count=3, repair=repair, own_text=False).record
-    alone = [loss_without([block]) for block in range(tiny.DEPTH)]
-    assert record["influence"]["loss"] == pytest.approx(alone, rel=1e-4)
-    losses = [loss_without(candidate["blocks"]) for candidate in record["candidates"]]
-    assert [c["held_out_loss"] for c in record["candidates"]] == pytest.approx(losses, rel=1e-4)
-    assert record["removed"] == record["candidates"][np.argmin(losses)]["blocks"]
-
-    influence = sl.analyze(dense, TEXTS, tokenizer=built.TOKENIZER).influence | {"loss": alone}
-    proposals = {name: c["blocks"] for c in record["candidates"] for name in c["proposed_by"]}
-    for name, scores in influence.items():
-        assert record["influence"][name] == pytest.approx(scores, rel=1e-4, abs=1e-6)
-        assert proposals[name] == sorted(np.argsort(scores, kind="stable")[:3])
+def test_sleb_removes_by_the_loss_of_each_round(held_out_and_fit):
+    dense, (_, fit), removed = built.trained(), held_out_and_fit, []
+    for _ in range(3):
+        others = [block for block in range(tiny.DEPTH) if block not in removed]
+        removed.append(min(others, key=lambda b: mean_loss(overwritten(dense, [*removed, b]), fit)))
+    assert prune(dense, count=3, metric="sleb", repair=False).removed == sorted(removed)
 
 
 @pytest.mark.parametrize("metric", ["auto", *sl.METRICS])

@@ -19,9 +19,9 @@ class Prunings:
     ratio: Annotated[
         list[str] | None, Option(help=f"Shares to remove. Default: {','.join(_PAPERS_RATIOS)}.")
     ] = None
-    metric: Annotated[list[str] | None, Option(help="Metrics, or auto. Default: every metric.")] = (
-        None
-    )
+    metric: Annotated[
+        list[str] | None, Option(help="Metrics, auto or sleb. Default: every metric.")
+    ] = None
     repair: Annotated[bool, Option(help="Add a repaired row for each metric.")] = False
     calibration_samples: options.CalibrationSamples = None
     calibration_tokens: options.CalibrationTokens = 512

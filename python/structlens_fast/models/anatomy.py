@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 import torch
 from transformers import PreTrainedConfig
 
@@ -115,6 +117,17 @@ def has_streams(state: torch.Tensor) -> bool:
 def refuse_encoder_decoder(model: Model, task: str) -> None:
     if model.config.is_encoder_decoder:
         raise ValueError(f"{task} does not take encoder-decoder models like {type(model).__name__}")
+
+
+def attention_pattern(model: Model) -> list[bool]:
+    """Which blocks have a sliding window. Empty if the config does not list their types."""
+    kinds = getattr(text_config(model), "layer_types", None) or []
+    return [kind == "sliding_attention" for kind in kinds]
+
+
+def keeps_pattern(pattern: list[bool], removed: Collection[int]) -> bool:
+    kept = [slides for block, slides in enumerate(pattern) if block not in removed]
+    return kept == pattern[: len(kept)]
 
 
 def shared_key_producers(model: Model) -> set[int]:

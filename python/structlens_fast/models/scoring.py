@@ -100,3 +100,15 @@ def sampled_continuations(
             progress("the model's own text", done * length + at + 1, len(batches) * length)
         rows += current.rows
     return rows
+
+
+def cache_bytes_per_token(predictor: Predictor, ids: Ids) -> int | None:
+    """By how much the keys and values grow with a second token. None without such a cache."""
+    sizes = []
+    for length in (1, 2):
+        layers = getattr(predictor.read([ids[:length]], 1, keep=True).cache, "layers", None)
+        if layers is None:
+            return None
+        parts = [getattr(layer, name, None) for layer in layers for name in ("keys", "values")]
+        sizes.append(sum(part.nbytes for part in parts if isinstance(part, torch.Tensor)))
+    return sizes[1] - sizes[0]

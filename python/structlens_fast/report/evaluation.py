@@ -34,10 +34,13 @@ def _side_by_side(title: str, scores: list[Score], of_prunings: bool) -> Table:
         leading: list[Cell] = [model["name"]]
         if of_prunings:
             leading = [f"{model.get('ratio', 0):.1%}", model["name"], _removed(own[0])]
-        rows.append([*leading, *(_starred(score) for score in own)])
+        trailing = [model["copying"]] if "copying" in model else []
+        rows.append([*leading, *(_starred(score) for score in own), *trailing])
 
     columns = ["ratio", "metric", "removed blocks"] if of_prunings else ["model"]
     columns += [_heading(score) for score in by_row[0]]
+    if "copying" in by_row[0][0].model:
+        columns.append("copying")
     baseline = "the first row of the same ratio" if of_prunings else "the first model"
     note = (
         f"* p < {SIGNIFICANCE} against {baseline}: McNemar for accuracy, otherwise the paired "

@@ -10,7 +10,7 @@ import numpy as np
 
 from structlens_fast._checks import check_choice
 from structlens_fast._types import Array, Floats, Integers
-from structlens_fast.layers.intervals import Band, band_of
+from structlens_fast.layers.intervals import Band, pooled_band
 from structlens_fast.results.base import Records
 from structlens_fast.storage.results_folder import Contents, unpack_json
 from structlens_fast.trees.token_trees import DIRECTIONS
@@ -75,11 +75,11 @@ class Syntax(Records):
         """The `mean`, `low` and `high` of each layer. Sentences are independent, not edges."""
         check_choice(direction, DIRECTIONS, "direction")
         found = self.edges.found[direction]
-        uuas = found.mean(0)
-        # To first order, a pooled ratio is the mean of these values over the sentences.
-        excess = np.zeros((len(self.records), len(uuas)))
-        np.add.at(excess, self.edges.sentence, found - uuas)
-        return band_of(uuas + excess * len(self.records) / len(found))
+        by_sentence = np.zeros((len(self.records), found.shape[1]))
+        np.add.at(by_sentence, self.edges.sentence, found)
+        return pooled_band(
+            by_sentence, np.bincount(self.edges.sentence, minlength=len(self.records))
+        )
 
     def by_relation(self) -> dict[str, Array]:
         """For each relation, the commonest first: a mask of its `edges`."""

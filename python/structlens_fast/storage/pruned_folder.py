@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+import hashlib
 from pathlib import Path
 
 from structlens_fast._types import JsonObject
 from structlens_fast.about import is_written_by_us
-from structlens_fast.storage.files import FolderFormat, matching_files, read_marker, write_json
+from structlens_fast.storage.files import (
+    PARTIAL_SUFFIX,
+    FolderFormat,
+    matching_files,
+    read_marker,
+    write_json,
+)
 
 FORMAT_VERSION = 1
 RECORD = "pruning.json"
+CARD = "README.md"
+#: Of a run that is not finished. By its suffix, a folder with nothing else counts as free.
+JOURNAL = f"search{PARTIAL_SUFFIX}"
 
 # The files of a checkpoint whose record has no list of them.
 _USUAL_FILES = (
@@ -24,6 +34,11 @@ _USUAL_FILES = (
 )
 
 
+def _card_digest(folder: Path) -> str | None:
+    card = folder / CARD
+    return hashlib.sha256(card.read_bytes()).hexdigest() if card.is_file() else None
+
+
 def _own_files(folder: Path) -> list[Path]:
     record = read_marker(folder / RECORD)
     if not is_written_by_us(record):
@@ -32,6 +47,8 @@ def _own_files(folder: Path) -> list[Path]:
         return matching_files(folder, [RECORD, *_USUAL_FILES])
     # Starting from what the folder holds, an edited list cannot reach outside it.
     listed = {RECORD, *record["files"]}
+    if record.get("card_sha256") != _card_digest(folder):  # its owner has made it their own
+        listed.discard(CARD)
     return [
         path
         for path in matching_files(folder, ["*", "*/*"])
@@ -45,4 +62,11 @@ PRUNED_FOLDER = FolderFormat(RECORD, _own_files)
 def write_record(folder: Path, record: JsonObject) -> None:
     """Adds pruning.json to a folder that holds nothing but the new checkpoint."""
     files = [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
-    write_json(folder / RECORD, {**record, "files": sorted(files)})
+    write_json(
+        folder / RECORD, {**record, "files": sorted(files), "card_sha256": _card_digest(folder)}
+    )
+
+
+def has_foreign_card(folder: Path) -> bool:
+    """Whether the folder's owner has written a README of their own."""
+    return (folder / CARD).exists() and folder / CARD not in _own_files(folder)

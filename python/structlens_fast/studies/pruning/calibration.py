@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from structlens_fast._checks import as_count
 from structlens_fast._types import Text
 from structlens_fast.feedback import Progress
+from structlens_fast.models.anatomy import context_length
 from structlens_fast.models.loading import Loaded
-from structlens_fast.models.predictor import Predictor
 from structlens_fast.models.scoring import sampled_continuations
 from structlens_fast.models.text.encoder import Encoder, Wording
 from structlens_fast.models.text.windows import sampled_windows
@@ -23,10 +23,15 @@ _TOKENS_PER_HELD_OUT = 4
 _OWN_TEXT_START = 2
 _OWN_TEXT_SHARE = 0.4
 _OWN_TEXT_LONGEST = 256
+# Of a chat model's own texts, one in so many is a reply, to a request made of a window's tokens.
+_TEXTS_PER_REPLY = 3
+_REQUEST_TOKENS = 24
+_VERDICT_WINDOWS = 8
+_TOKENS_OF_AN_OVERLAP = 16
 
 
-def _first_share(windows: Windows, one_in: int, at_least: int) -> Windows:
-    return windows[: max(at_least, len(windows) // one_in)]
+def _runs_of_tokens(ids: Ids, length: int) -> set[tuple[int, ...]]:
+    return {tuple(ids[at : at + length]) for at in range(len(ids) - length + 1)}
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,7 @@ class Calibration:
     windows: Windows
     held_out: Windows
     fit: Windows
-    seed: int
+    source: CalibrationText
 
     @classmethod
     def draw(cls, loaded: Loaded, source: CalibrationText, samples: int) -> Calibration:
@@ -64,27 +69,67 @@ class Calibration:
         if len(windows) == 1:
             (window,) = windows
             cut = len(window) // _TOKENS_PER_HELD_OUT
-            return cls(windows, held_out=[window[:cut]], fit=[window[cut:]], seed=seed)
+            return cls(windows, held_out=[window[:cut]], fit=[window[cut:]], source=source)
         cut = math.ceil(len(windows) / _WINDOWS_PER_HELD_OUT)
-        return cls(windows, held_out=windows[:cut], fit=windows[cut:], seed=seed)
-
-    # The search repeats its fits many times, so it takes smaller shares.
+        return cls(windows, held_out=windows[:cut], fit=windows[cut:], source=source)
 
     @property
-    def fit_per_candidate(self) -> Windows:
-        return _first_share(self.fit, one_in=7, at_least=4)
+    def seed(self) -> int:
+        return self.source.seed
 
-    @property
-    def fit_per_block(self) -> Windows:
-        return _first_share(self.fit_per_candidate, one_in=2, at_least=4)
-
-    @property
-    def held_out_per_block(self) -> Windows:
-        return _first_share(self.held_out, one_in=3, at_least=2)
-
-    def own_text(self, predictor: Predictor, progress: Progress) -> list[Ids]:
-        """A repair fitted on the calibration text alone favours that kind of text."""
+    def _continued(
+        self, loaded: Loaded, starts: Windows, seed: int, progress: Progress
+    ) -> list[Ids]:
         tokens = sum(len(window) for window in self.fit)
         length = min(int(_OWN_TEXT_SHARE * tokens / len(self.fit)), _OWN_TEXT_LONGEST)
+        context = context_length(loaded.model)
+        if context is not None and starts:
+            length = min(length, context - len(starts[0]))
+        return sampled_continuations(loaded.predictor, starts, length, seed, progress)
+
+    def own_text(self, loaded: Loaded, with_replies: bool, progress: Progress) -> list[Ids]:
+        """A repair fitted on the calibration text alone favours that kind of text.
+
+        `with_replies`, a model with a chat template writes some of it as replies in that template.
+        """
         starts = [window[:_OWN_TEXT_START] for window in self.fit]
-        return sampled_continuations(predictor, starts, length, self.seed, progress)
+        requests = self._requests(loaded, len(starts) // _TEXTS_PER_REPLY) if with_replies else []
+        texts = self._continued(loaded, starts[len(requests) :], self.seed, progress)
+        for number, reply in enumerate(self._continued(loaded, requests, self.seed + 1, progress)):
+            texts.insert(number * _TEXTS_PER_REPLY, reply)
+        return texts
+
+    def _requests(self, loaded: Loaded, count: int) -> Windows:
+        """Equally long. The user's own chats are in the template already, and need none."""
+        has_chats = not all(isinstance(text, str) for text in self.source.texts)
+        if has_chats or not getattr(loaded.tokenizer, "chat_template", None):
+            return []
+        encoder = Encoder.of(loaded, replace(self.source.wording, chat=True, max_tokens=None))
+        rendered = encoder.render("a").text
+        (span,) = encoder.content_spans([{"role": "user", "content": "a"}])
+        before = encoder.bare(rendered[: span.start])
+        after = encoder.bare(rendered[span.stop :])
+        long_enough = [ids for ids in self.fit if len(ids) > _REQUEST_TOKENS]
+        requests = [before + ids[-_REQUEST_TOKENS:] + after for ids in long_enough[:count]]
+        return [ids for ids in requests if not encoder.excess(ids)]
+
+    def unseen(self, loaded: Loaded, progress: Progress) -> tuple[Windows, str]:
+        """Windows that share no run of tokens with the calibration's, and what text they are."""
+        encoder = Encoder.of(loaded, self.source.wording)
+        wanted = len(self.windows) + _VERDICT_WINDOWS
+        others = sampled_windows(encoder, self.source.texts, wanted, self.seed + 1)
+        fresh = [ids for ids in others if not self._overlaps(encoder, ids)]
+        if fresh:
+            return fresh[:_VERDICT_WINDOWS], "other calibration text"
+        starts = [self.fit[0][:_OWN_TEXT_START]] * _VERDICT_WINDOWS
+        written = self._continued(loaded, starts, self.seed + 2, progress)
+        return written, "the dense model's own text, as the calibration text had none to spare"
+
+    def _overlaps(self, encoder: Encoder, ids: Ids) -> bool:
+        if ids in self.windows:
+            return True
+        if not all(isinstance(text, str) for text in self.source.texts):
+            return False  # chats share their template, and are always cut at the same places
+        length = min(_TOKENS_OF_AN_OVERLAP, len(ids) - len(encoder.prefix))
+        own = _runs_of_tokens(ids[len(encoder.prefix) :], length)
+        return any(own & _runs_of_tokens(window, length) for window in self.windows)

@@ -9,11 +9,14 @@ from structlens_fast.data.corpus import Corpus
 from structlens_fast.layers.metrics import METRICS
 from structlens_fast.models.edits import Edits, evaluating
 from structlens_fast.models.loading import Loaded
+from structlens_fast.models.predictor import Predictor
 from structlens_fast.results.evaluation import Evaluation
 from structlens_fast.runs.run import Run, fingerprint
 from structlens_fast.studies.pruning.calibration import Calibration, CalibrationText
-from structlens_fast.studies.pruning.plan import AUTO, Plan
+from structlens_fast.studies.pruning.plan import Plan
+from structlens_fast.studies.pruning.probes import COPYING
 from structlens_fast.studies.pruning.pruner import Pruner
+from structlens_fast.studies.pruning.verdict import accuracy, verdict_items
 from structlens_fast.studies.scoring.sheet import Sheet
 from structlens_fast.studies.scoring.task import Protocol
 
@@ -57,7 +60,7 @@ def compare(loaded: Loaded, contest: Contest, run: Run) -> Evaluation:
     }
     run = run.of(loaded.revisions)
     sheet = Sheet(contest.corpora, contest.protocol, len(contest.plans) + 1, about, run)
-    metrics = tuple(plan.metric for plan in contest.plans if plan.metric != AUTO)
+    metrics = tuple(plan.metric for plan in contest.plans if plan.metric in METRICS)
 
     with evaluating(loaded.model, run.threads):
         pruners = {
@@ -66,7 +69,12 @@ def compare(loaded: Loaded, contest: Contest, run: Run) -> Evaluation:
         }
         for plan in contest.plans:  # an impossible ratio is refused before the long part
             plan.blocks_to_remove(pruners[contest.samples_for(plan)].depth)
-        sheet.add_row(loaded, {"name": "dense"}, baseline=None)
+        items = verdict_items(next(iter(pruners.values())).probes, COPYING)
+
+        def copying() -> float | None:
+            return accuracy(Predictor(loaded.given), items)[0] if items else None
+
+        sheet.add_row(loaded, {"name": "dense", COPYING: copying()}, baseline=None)
         first_rows: dict[float | None, int] = {}
         for row, plan in enumerate(contest.plans, start=1):
             pruner = pruners[contest.samples_for(plan)]
@@ -76,6 +84,7 @@ def compare(loaded: Loaded, contest: Contest, run: Run) -> Evaluation:
                     "name": f"{plan.metric} + repair" if record["repaired_blocks"] else plan.metric,
                     "ratio": plan.blocks_to_remove(pruner.depth) / pruner.depth,
                     "removed": record["removed"],
+                    COPYING: copying(),
                 }
                 sheet.add_row(loaded, model, baseline=first_rows.get(plan.ratio))
             first_rows.setdefault(plan.ratio, row)

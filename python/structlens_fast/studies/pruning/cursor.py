@@ -38,6 +38,14 @@ class Cursor:
             self.states[index] = self.spans.advance(rows, self.states[index], self.layer, layer)
         self.layer = layer
 
+    def advance_without(self, layer: int, removed: Collection[int]) -> None:
+        """As `advance_to`, but passing over the `removed` blocks."""
+        for block in sorted(removed):
+            if self.layer <= block < layer:
+                self.advance_to(block)
+                self.jump_to(block + 1)
+        self.advance_to(layer)
+
     def jump_to(self, layer: int) -> None:
         """Passes over the blocks up to `layer`, as if they were removed."""
         self.layer = layer

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from structlens_fast._checks import as_count, check_choice
 from structlens_fast.layers.metrics import METRICS
 
 AUTO = "auto"
+#: The peer that removes one block at a time, by the loss on the calibration text.
+SLEB = "sleb"
 PAPER_SAMPLES = 10
 DEFAULT_SAMPLES = 64
+
+
+def as_blocks(blocks: Iterable[int]) -> tuple[int, ...]:
+    return tuple(sorted({as_count(block, "a block", minimum=0) for block in blocks}))
 
 
 @dataclass(frozen=True)
@@ -21,11 +29,23 @@ class Plan:
     metric: str = AUTO
     repair: bool = True
     own_text: bool = True
+    blocks: tuple[int, ...] | None = None
+    keep: tuple[int, ...] = ()
+    max_kl: float | None = None
 
     def __post_init__(self) -> None:
-        check_choice(self.metric, (AUTO, *METRICS), "metric")
-        if (self.ratio is None) == (self.count is None):
-            raise ValueError("give either a ratio or a count of blocks to remove")
+        check_choice(self.metric, (AUTO, *METRICS, SLEB), "metric")
+        amounts = [self.ratio, self.count, self.blocks, self.max_kl]
+        if amounts.count(None) != len(amounts) - 1:
+            raise ValueError(
+                "give either a ratio or a count of blocks to remove, or else the blocks or max_kl"
+            )
+        if self.metric != AUTO and (self.blocks is not None or self.max_kl is not None):
+            raise ValueError("blocks and max_kl leave nothing for a metric to choose")
+        if self.max_kl is not None and not 0 < self.max_kl < math.inf:
+            raise ValueError(f"max_kl must be positive, not {self.max_kl}")
+        if set(self.keep) & set(self.blocks or ()):
+            raise ValueError("a block cannot be both removed and kept")
         if self.count is not None:
             as_count(self.count, "count")
         if self.ratio is not None and not 0 < self.ratio < 1:
@@ -41,7 +61,18 @@ class Plan:
         return DEFAULT_SAMPLES if self.measures_loss else PAPER_SAMPLES
 
     def blocks_to_remove(self, depth: int) -> int:
-        number = as_count(self.count, "count") if self.ratio is None else round(self.ratio * depth)
-        if not 0 < number < depth:
-            raise ValueError(f"that removes {number} of {depth} blocks; remove 1 to {depth - 1}")
+        """With `max_kl`, the most that may go."""
+        highest = max((*self.keep, *(self.blocks or ())), default=0)
+        if highest >= depth:
+            raise ValueError(f"block {highest} is out of range for {depth} blocks, counted from 0")
+        most = depth - max(len(self.keep), 1)
+        number = most
+        if self.blocks is not None:
+            number = len(self.blocks)
+        elif self.ratio is not None:
+            number = round(self.ratio * depth)
+        elif self.count is not None:
+            number = as_count(self.count, "count")
+        if not 0 < number <= most:
+            raise ValueError(f"that removes {number} of {depth} blocks; remove 1 to {most}")
         return number

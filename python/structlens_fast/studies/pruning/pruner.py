@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
 
 import numpy as np
 
 from structlens_fast._types import Floats, JsonObject
 from structlens_fast.feedback import notice
 from structlens_fast.layers.metrics import METRIC_BY_NAME, METRICS
-from structlens_fast.models.anatomy import refuse_encoder_decoder, shared_key_producers
+from structlens_fast.models.anatomy import (
+    attention_pattern,
+    keeps_pattern,
+    refuse_encoder_decoder,
+    shared_key_producers,
+)
 from structlens_fast.models.edits import Edits
 from structlens_fast.models.loading import Loaded
 from structlens_fast.models.removal import Removal
@@ -22,16 +26,20 @@ from structlens_fast.runs.run import Run
 from structlens_fast.studies.pruning import selection
 from structlens_fast.studies.pruning.calibration import Calibration
 from structlens_fast.studies.pruning.cursor import Cursor
-from structlens_fast.studies.pruning.plan import AUTO, PAPER_SAMPLES, Plan
+from structlens_fast.studies.pruning.journal import Journal
+from structlens_fast.studies.pruning.plan import AUTO, PAPER_SAMPLES, SLEB, Plan
+from structlens_fast.studies.pruning.probes import Item, Probes
 from structlens_fast.studies.pruning.repair import Repairer
+from structlens_fast.studies.pruning.search import Blocks, Rules, Search
+from structlens_fast.studies.pruning.trials import Mix, Score, Trials
 
 _PROBE_TOKENS = 16
-
-
-class _Trial(NamedTuple):
-    loss: float
-    blocks: list[int]
-    proposed_by: list[str]
+_PROBES_IN_THE_REPAIR = 8  # of each task
+# The search repeats its fits and measurements many times, so it takes few and short windows.
+_SEARCH_TOKENS = 256
+_QUICK_FIT_WINDOWS = 4  # of the calibration text, and as many of the model's own
+_MEASURED_WINDOWS = 3
+_MEASURED_OWN_WINDOWS = 3
 
 
 def _number(value: float) -> float | None:
@@ -43,6 +51,21 @@ def _numbers(rankings: dict[str, Floats]) -> JsonObject:
     return {name: [_number(score) for score in scores] for name, scores in rankings.items()}
 
 
+def _candidates(search: Search) -> list[JsonObject]:
+    """The best first."""
+    scores = {blocks: search.score(blocks) for blocks in search.proposers}
+    return [
+        {
+            "blocks": list(blocks),
+            "proposed_by": search.proposers[blocks],
+            "held_out_loss": _number(scores[blocks].loss),
+            "kl": _number(scores[blocks].kl),
+            "probe_kl": _number(scores[blocks].probe_kl),
+        }
+        for blocks in sorted(scores, key=lambda blocks: scores[blocks].cost)
+    ]
+
+
 class Pruner:
     """Every measurement is of the dense model, so undo one plan's edits before the next."""
 
@@ -52,6 +75,7 @@ class Pruner:
         """The metrics in `together` are measured in one pass, when the first is needed."""
         refuse_encoder_decoder(loaded.model, "pruning")
         refuse_adapters(loaded.given)
+        self._loaded = loaded
         self._model = loaded.model
         self._predictor = loaded.predictor
         self._calibration = calibration
@@ -59,26 +83,50 @@ class Pruner:
         self._spans = Spans(loaded.reader)
         self._together = together
         self._influence: dict[str, Floats] = {}
-        self._loss_rankings: dict[Repairer | None, Floats] = {}
+        self._own_texts: dict[bool, Windows] = {}
+        self.probes = Probes.of(loaded, calibration.fit, calibration.seed)
         self.depth = self._spans.depth
 
-    def apply(self, plan: Plan, edits: Edits) -> JsonObject:
-        """Prunes the model through `edits`, and returns the record of what was done."""
+    def check(self, plan: Plan) -> None:
+        """Refuses what can be known to fail before the long part."""
         count = plan.blocks_to_remove(self.depth)
         if plan.measures_loss and any(len(ids) < 2 for ids in self._calibration.held_out):
             raise ValueError("the calibration text is too short to hold a part of it out")
+        if plan.blocks is not None:
+            Removal(self._model, plan.blocks).check()
+        elif plan.max_kl is None and count > self.depth - len(self._barred(plan)):
+            raise ValueError(f"this model cannot lose {count} blocks")
+
+    def apply(self, plan: Plan, edits: Edits, journal: Journal | None = None) -> JsonObject:
+        """Prunes the model through `edits`, and returns the record of what was done."""
+        self.check(plan)
+        journal = journal or Journal()
         repairer = self._repairer if plan.repair else None
-        if plan.metric == AUTO:
-            removed, reasons = self._search(count, repairer)
-        else:
-            removed, reasons = self._least_influential(count, plan.metric)
+        removed, reasons = self._choose(plan, repairer, journal)
         removal = Removal(self._model, removed)
-        removal.check()  # before the long part
+        removal.check()
         record = {"removed": removed, "metric": plan.metric, "repaired_blocks": [], **reasons}
         if repairer:
-            record |= self._repair(repairer, removed, plan, edits)
+            record |= self._repair(repairer, removed, plan, edits, journal)
         removal.apply(edits)
         return record
+
+    def _barred(self, plan: Plan) -> set[int]:
+        return {*shared_key_producers(self._model), *plan.keep}
+
+    def _choose(
+        self, plan: Plan, repairer: Repairer | None, journal: Journal
+    ) -> tuple[list[int], JsonObject]:
+        count = plan.blocks_to_remove(self.depth)
+        if plan.blocks is not None:
+            return list(plan.blocks), {"metric": "given", "influence": {}}
+        if plan.metric == AUTO:
+            return self._search(plan, repairer, journal)
+        if plan.metric == SLEB:
+            given = (self._spans, self._predictor, self._calibration.fit)
+            removed = selection.sleb(*given, count, self._barred(plan), self._run.progress)
+            return removed, {"influence": {}}
+        return self._least_influential(count, plan.metric, self._barred(plan))
 
     def _held_out_loss(self, without: list[int]) -> float:
         held_out = Cursor.at_start(self._spans, self._calibration.held_out)
@@ -95,16 +143,25 @@ class Pruner:
         )
         return None
 
-    @cached_property
-    def _own_text(self) -> Windows:
-        return self._calibration.own_text(self._predictor, self._run.progress)
+    def _own_text(self, plan: Plan, journal: Journal) -> Windows:
+        if not plan.own_text:
+            return []
+        with_replies = plan.metric == AUTO
+        if with_replies not in self._own_texts:
+            self._own_texts[with_replies] = journal.recall(
+                "own text",
+                lambda: self._calibration.own_text(self._loaded, with_replies, self._run.progress),
+            )
+        return self._own_texts[with_replies]
 
     @cached_property
     def _metric_rankings(self) -> dict[str, Floats]:
         windows = self._calibration.windows[:PAPER_SAMPLES]
         return selection.mean_influence(self._spans.reader, windows, METRICS, self._run)
 
-    def _least_influential(self, count: int, name: str) -> tuple[list[int], JsonObject]:
+    def _least_influential(
+        self, count: int, name: str, barred: set[int]
+    ) -> tuple[list[int], JsonObject]:
         if name not in self._influence:
             metrics = tuple(dict.fromkeys([name, *self._together]))
             windows = self._calibration.windows
@@ -117,43 +174,68 @@ class Pruner:
             raise ValueError(
                 f"{metric.title} needs calibration texts of at least {metric.min_tokens} tokens"
             )
-        removed = selection.lowest(scores, count, shared_key_producers(self._model))
+        removed = selection.lowest(scores, count, barred)
         return removed, {"influence": _numbers({name: scores})}
 
-    def _search(self, count: int, repairer: Repairer | None) -> tuple[list[int], JsonObject]:
-        """The candidate of least held-out loss after a quick repair."""
-        rankings = dict(self._metric_rankings)
-        if repairer not in self._loss_rankings:
-            self._loss_rankings[repairer] = selection.loss_without_each(
-                self._spans, self._predictor, repairer, self._calibration, self._run.progress
-            )
-        rankings[selection.LOSS] = self._loss_rankings[repairer]
+    def _mix(self, own_text: Windows) -> Mix:
+        calibration = self._calibration
+        measured = min(_MEASURED_OWN_WINDOWS, len(own_text) // 2)
+        fit = [*calibration.fit[:_QUICK_FIT_WINDOWS], *own_text[measured:][:_QUICK_FIT_WINDOWS]]
+        practice = [item.ids for item in self.probes.practice(1, "quick repair")]
+        held_out = calibration.held_out[:_MEASURED_WINDOWS]
+        return Mix(
+            fit=[ids[:_SEARCH_TOKENS] for ids in fit] + practice,
+            text=[Item.of_text(ids[:_SEARCH_TOKENS]) for ids in held_out],
+            own_text=[Item.of_text(ids) for ids in own_text[:measured]],
+            probes=self.probes.practice(1, "search"),
+        )
 
-        candidates = selection.candidates(self._model, rankings, count)
-        trials = []
-        for blocks, names in candidates.items():
-            with Edits() as edits:
-                if repairer:
-                    windows = self._calibration.fit_per_candidate
-                    repairer.repair(blocks, windows, edits, gaps_only=True)
-                trials.append(_Trial(self._held_out_loss(list(blocks)), list(blocks), names))
-            self._run.progress("candidates", len(trials), len(candidates))
-        trials.sort()
-        listed = [
-            {"blocks": blocks, "proposed_by": names, "held_out_loss": _number(loss)}
-            for loss, blocks, names in trials
-        ]
-        return trials[0].blocks, {"influence": _numbers(rankings), "candidates": listed}
+    def _can_lose(self, blocks: Blocks) -> bool:
+        try:
+            Removal(self._model, blocks).check()
+        except ValueError:
+            return False
+        return True
+
+    def _search(
+        self, plan: Plan, repairer: Repairer | None, journal: Journal
+    ) -> tuple[list[int], JsonObject]:
+        barred = self._barred(plan)
+        removable = [block for block in range(self.depth) if block not in barred]
+        rules = Rules(
+            removable, self._can_lose, partial(keeps_pattern, attention_pattern(self._model))
+        )
+        mix = self._mix(self._own_text(plan, journal))
+        trials = Trials(self._spans, self._predictor, repairer, mix)
+        search = Search(trials, rules, journal, self._run.progress)
+        found = search.rounds(min(plan.blocks_to_remove(self.depth), len(removable)), plan.max_kl)
+        if not found:
+            least = min((score.kl for score in search.alone.values()), default=math.inf)
+            raise ValueError(
+                f"no block fits max_kl {plan.max_kl}; the least KL of one is {least:.3g}"
+            )
+        rankings = dict(self._metric_rankings)
+        seeds = {
+            name: tuple(selection.lowest(scores, len(found), barred))
+            for name, scores in rankings.items()
+            if not np.isnan(scores).any()
+        }
+        removed = search.choose(found, seeds, plan.max_kl)
+        for name in Score._fields:
+            alone = [getattr(search.alone.get(block), name, np.nan) for block in range(self.depth)]
+            rankings[name] = np.array(alone)
+        return list(removed), {"influence": _numbers(rankings), "candidates": _candidates(search)}
 
     def _repair(
-        self, repairer: Repairer, removed: list[int], plan: Plan, edits: Edits
+        self, repairer: Repairer, removed: list[int], plan: Plan, edits: Edits, journal: Journal
     ) -> JsonObject:
         """Keeps the repair only if it lowers the held-out loss."""
         dense = self._held_out_loss([])
         without_repair = self._held_out_loss(removed)
-        own_text = self._own_text if plan.own_text else []
+        own_text = self._own_text(plan, journal)
+        probes = self.probes.practice(_PROBES_IN_THE_REPAIR if plan.metric == AUTO else 0, "repair")
         with Edits() as trial:
-            windows = [*self._calibration.fit, *own_text]
+            windows = [*self._calibration.fit, *own_text, *(item.ids for item in probes)]
             repaired = repairer.repair(removed, windows, trial, progress=self._run.progress)
             with_repair = self._held_out_loss(removed)
             if with_repair < without_repair:

@@ -104,13 +104,9 @@ class Repairer:
         windows: Windows,
         edits: Edits,
         *,
-        gaps_only: bool = False,
         progress: Progress = no_progress,
     ) -> list[int]:
-        """Edits the survivors for a model without `removed`, and returns those that it edited.
-
-        `gaps_only` fits just the block before each gap, which is enough to rank candidates.
-        """
+        """Edits the survivors for a model without `removed`, and returns those that it edited."""
         depth = self._spans.depth
         kept = [block for block in range(depth) if block not in removed]
         editable = [block for block in kept if block in self.projections]
@@ -118,7 +114,7 @@ class Repairer:
         attentions = {}
         for block in editable:
             attention = self.projections[block].attention
-            if attention is not None and block > min(removed) and not gaps_only:
+            if attention is not None and block > min(removed):
                 attentions[block] = attention
         edited = sorted({*before_gaps, *attentions})
         if not edited:
