@@ -13,6 +13,7 @@ from transformers import GenerationConfig
 from structlens_fast._types import JsonObject
 from structlens_fast.feedback import first_line, notice
 from structlens_fast.models.probing import holds
+from structlens_fast.models.quiet import quietly
 from structlens_fast.models.saving.original import CONFIG, Original
 from structlens_fast.models.types import Model, Tokenizer
 
@@ -48,6 +49,7 @@ def _matching(folder: Path, patterns: Iterable[str]) -> set[Path]:
     return {path for pattern in patterns for path in folder.glob(pattern) if path.is_file()}
 
 
+@quietly()
 def _fetch(original: Original, repository: str) -> None:
     """Loading a model downloads only what transformers itself needs."""
     try:
