@@ -37,10 +37,10 @@ bounds: .venv-bounds/.installed
 .venv-bounds/.installed: pyproject.toml CMakeLists.txt $(CXX_FILES)
 	$(PYTHON) -m venv .venv-bounds
 	$(PYTHON) tools/bounds.py >.venv-bounds/lowest.txt
-	.venv-bounds/bin/pip install -q -r .venv-bounds/lowest.txt pytest pytest-xdist networkx playwright .
+	.venv-bounds/bin/pip install -q -r .venv-bounds/lowest.txt pytest pytest-xdist networkx zss apted lxml rapidfuzz playwright .
 	touch $@
 
-# The kernels' tests under ASan and UBSan, in an environment with NumPy alone. Needs GCC on Linux.
+# The kernels' tests under ASan and UBSan, in an environment without torch. Needs GCC on Linux.
 SANITIZED := LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS=detect_leaks=0 .venv-asan/bin/python
 
@@ -52,7 +52,7 @@ fuzz: .venv-asan/.installed
 
 .venv-asan/.installed: pyproject.toml CMakeLists.txt $(CXX_FILES)
 	$(PYTHON) -m venv .venv-asan
-	.venv-asan/bin/pip install -q pytest -e . -Ccmake.define.STRUCTLENS_FAST_SANITIZE=ON -Cinstall.strip=false
+	.venv-asan/bin/pip install -q pytest scipy -e . -Ccmake.define.STRUCTLENS_FAST_SANITIZE=ON -Cinstall.strip=false
 	touch $@
 
 format: $(VENV)/.tools
@@ -71,5 +71,5 @@ $(VENV)/.tools: requirements-dev.txt
 	touch $@
 
 $(VENV)/.installed: $(VENV)/.tools pyproject.toml CMakeLists.txt $(CXX_FILES)
-	$(BIN)/pip install -q -e '.[models,eval,adapters]'
+	$(BIN)/pip install -q -e '.[models,eval,adapters,heal]'
 	touch $@

@@ -52,6 +52,7 @@ nav:
       - evaluation.md
       - lenses.md
       - trees.md
+      - edits.md
       - drop-ins.md
       - scaling.md
   - Results:

@@ -13,6 +13,8 @@ from pathlib import Path
 import numpy as np
 
 import structlens_fast as sl
+from structlens_fast.trees.arborescence import best_edges
+from structlens_fast.trees.sparse import Edges
 from tests.references import arborescence, trees
 
 STORED = sorted(path.parent for path in Path(__file__).parent.glob("data/stored/*/*/manifest.json"))
@@ -62,6 +64,37 @@ def edit(rng):
     assert sl.edge_edit_distance(a, b) == sum(map(len, sl.edge_diff(a, b)))
 
 
+def weighted_edit(rng):
+    a, b = (heads(rng, rng.integers(1, rng.choice([8, 80]))) for _ in range(2))
+    shapes = [(len(a),), (len(b),), (len(a), len(b))]
+    costs = [np.abs(floats(rng, shape)).astype(float) for shape in shapes]
+    distance, pairs = sl.tree_edit_mapping(a, b, costs=sl.EditCosts(*costs))
+    a, b = a[a >= 0], b[b >= 0]
+    assert trees.is_mapping(a, b, pairs)
+    cost = trees.mapping_cost(pairs, costs[0][: len(a)], costs[1][: len(b)], costs[2])
+    assert np.isclose(cost, distance, rtol=1e-9, atol=0)
+    distance, pairs = sl.tree_edit_mapping(a, b)
+    assert trees.is_mapping(a, b, pairs)
+    assert distance == len(a) + len(b) - 2 * len(pairs) + np.count_nonzero(np.diff(pairs))
+
+
+def sparse_tree(rng):
+    n, single = int(rng.integers(1, rng.choice([6, 200]))), bool(rng.integers(2))
+    ends = rng.integers(n, size=(2, rng.integers(1, 12 * n)), dtype=np.int32)
+    edges = Edges(*ends, np.ascontiguousarray(floats(rng, ends.shape[1:]), float), n)
+    root = int(rng.choice([-1, n - 1]))
+    chosen, _ = best_edges(edges, root, single=single)
+    others = np.arange(n) != root
+    assert (edges.dependents[chosen] == np.arange(n))[others].all()
+    assert np.isfinite(edges.scores[chosen[others]]).all()
+    assert arborescence.is_forest(np.where(others, edges.heads[chosen], root))
+
+
+def brackets(rng):
+    tree = sl.Tree.from_brackets("".join(rng.choice(list("{{}}a \\"), rng.integers(12))))
+    assert sl.tree_edit_distance(tree, tree) == 0
+
+
 def mine(rng):
     n, size, support = rng.integers(1, 25), rng.integers(0, 7), rng.integers(0, 4)
     layers = [heads(rng, n) for _ in range(rng.integers(1, 8))]
@@ -90,7 +123,8 @@ def load(rng):
 
 def run(seconds=180, seed=0):
     outcomes, end = Counter(), time.monotonic() + seconds
-    targets, isas = [forward, spanning_tree, edit, mine, load], sl.build_info()["available_isas"]
+    targets = [forward, spanning_tree, edit, weighted_edit, sparse_tree, brackets, mine, load]
+    isas = sl.build_info()["available_isas"]
     while time.monotonic() < end:
         target, rng = targets[seed % len(targets)], np.random.default_rng(seed)
         sl._core.use_isa(rng.choice(isas))

@@ -1,9 +1,16 @@
 #include "arborescence/arborescence.h"
 
+#include "arborescence/sparse.h"
 #include "bindings/plain.h"
 
 namespace sl {
 namespace {
+
+[[noreturn]] void raise_lookup_error(const NoTree& failure) {
+  PyErr_SetObject(PyExc_LookupError,
+                  py::make_tuple(failure.graph, failure.cause, failure.invalid_score).ptr());
+  throw py::error_already_set();
+}
 
 template <class T>
 py::tuple solve(const py::array_t<T, 0>& scores, const Array<int64_t>& lengths, int32_t root,
@@ -22,11 +29,24 @@ py::tuple solve(const py::array_t<T, 0>& scores, const Array<int64_t>& lengths, 
                         stop);
     });
   } catch (const NoTree& failure) {
-    PyErr_SetObject(PyExc_LookupError,
-                    py::make_tuple(failure.graph, failure.cause, failure.invalid_score).ptr());
-    throw py::error_already_set();
+    raise_lookup_error(failure);
   }
   return py::make_tuple(heads, totals);
+}
+
+py::tuple solve_sparse(const Array<int32_t>& heads, const Array<int32_t>& dependents,
+                       const Array<double>& scores, size_t nodes, int32_t root, bool single) {
+  const EdgeList edges{heads.data(), dependents.data(), scores.data(), size_t(scores.size()),
+                       nodes};
+  Array<int32_t> chosen(nodes);
+  int32_t* out = chosen.mutable_data();
+  try {
+    const double total = interruptible(
+        [&](Stop& stop) { return max_sparse_arborescence(edges, {root, single}, out, stop); });
+    return py::make_tuple(chosen, total);
+  } catch (const NoTree& failure) {
+    raise_lookup_error(failure);
+  }
 }
 
 // For one matrix. A graph without a tree is not plain either.
@@ -66,6 +86,7 @@ py::object plain_arborescence(py::handle scores, int32_t root, bool single, bool
 void bind_arborescence(py::module_& module) {
   module.def("max_arborescences", solve<float>);
   module.def("max_arborescences", solve<double>);
+  module.def("max_sparse_arborescence", solve_sparse);
   module.def("plain_arborescence", plain_arborescence);
 }
 

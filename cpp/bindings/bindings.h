@@ -17,6 +17,14 @@ using Array = py::array_t<T, py::array::c_style>;
 
 inline Heads as_heads(const Array<int32_t>& heads) { return {heads.data(), size_t(heads.size())}; }
 
+inline Span<const std::array<int64_t, 2>> as_pairs(const Array<int64_t>& rows) {
+  return {reinterpret_cast<const std::array<int64_t, 2>*>(rows.data()), size_t(rows.shape(0))};
+}
+
+inline Array<int32_t> as_rows(const std::vector<std::array<int32_t, 2>>& pairs) {
+  return Array<int32_t>({pairs.size(), size_t{2}}, reinterpret_cast<const int32_t*>(pairs.data()));
+}
+
 // Runs kernel(stop) without the GIL. Ctrl-C ends it with KeyboardInterrupt.
 template <class Kernel>
 auto interruptible(Kernel&& kernel) {
@@ -29,6 +37,7 @@ auto interruptible(Kernel&& kernel) {
 }
 
 void bind_arborescence(py::module_& module);
+void bind_edit_costs(py::module_& module);
 void bind_forward_tree(py::module_& module);
 void bind_subtrees(py::module_& module);
 void bind_tree_edit(py::module_& module);

@@ -10,6 +10,7 @@ PYBIND11_MODULE(_core, module) {
   module.def("find_cycle",
              [](const sl::Array<int32_t>& heads) { return sl::find_cycle(sl::as_heads(heads)); });
   sl::bind_arborescence(module);
+  sl::bind_edit_costs(module);
   sl::bind_forward_tree(module);
   sl::bind_subtrees(module);
   sl::bind_tree_edit(module);

@@ -12,8 +12,7 @@ Array<int64_t> distances(const std::vector<Array<int32_t>>& heads,
   for (size_t t = 0; t < heads.size(); ++t) {
     trees.push_back({as_heads(heads[t]), labels.empty() ? nullptr : labels.at(t).data()});
   }
-  const Pairs chosen{reinterpret_cast<const std::array<int64_t, 2>*>(pairs.data()),
-                     size_t(pairs.shape(0))};
+  const Pairs chosen = as_pairs(pairs);
   Array<int64_t> result(pairs.shape(0));
   int64_t* out = result.mutable_data();
   interruptible([&](Stop& stop) { tree_distances(trees, chosen, distance, out, threads, stop); });
@@ -53,8 +52,7 @@ std::optional<Array<int32_t>> plain_tree(py::handle value, bool forest) {
 }
 
 Array<int32_t> only_in(const Array<int32_t>& a, const Array<int32_t>& b) {
-  const auto edges = edges_only_in(as_heads(a), as_heads(b));
-  return Array<int32_t>({edges.size(), size_t{2}}, reinterpret_cast<const int32_t*>(edges.data()));
+  return as_rows(edges_only_in(as_heads(a), as_heads(b)));
 }
 
 }  // namespace

@@ -104,6 +104,7 @@ void IndexedTree::give_slots() {
       if (rows[at].kept != kept) continue;
       Block& block = blocks[places[at].block];
       places[at].slot = uint32_t(block.inner.size());
+      block.positions.push_back(at);
       block.inner.push_back(rows[at].children > 0 ? 1 : 0);
       if (!kept) continue;
       std::vector<Block::Run>& runs = block.runs;

@@ -48,8 +48,9 @@ struct IndexedTree {
     };
     size_t size() const { return parents.size(); }
 
-    std::vector<uint32_t> parents;  // slots; size() if in a later block
-    std::vector<uint8_t> inner;     // 1 unless a leaf
+    std::vector<uint32_t> parents;    // slots; size() if in a later block
+    std::vector<uint32_t> positions;  // in the whole tree's postorder
+    std::vector<uint8_t> inner;       // 1 unless a leaf
     std::vector<Run> runs;
     std::vector<Branching> branching;
     std::vector<Link> only_children;  // in postorder

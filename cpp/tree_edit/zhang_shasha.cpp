@@ -60,21 +60,24 @@ class Solver {
     table_ = next;
   }
 
-  int64_t best_score() {
+  // Calls on_row(i, block, scores) with row node i's subtree score for each slot of each block.
+  template <class OnRow>
+  int64_t best_score(OnRow on_row) {
     const auto is_before = [](const Place& place, int32_t label) { return place.label < label; };
     next_equal_.reserve(a_.size());
     for (const IndexedTree::Row& row : a_.rows) {
       next_equal_.push_back(
           std::lower_bound(b_.places.begin(), b_.places.end(), row.label, is_before));
     }
-    for (size_t block = 0; block < b_.blocks.size(); ++block) run(block);
+    for (size_t block = 0; block < b_.blocks.size(); ++block) run(block, on_row);
     return scores_[b_.blocks.back().size() - 1];  // the roots come last
   }
 
  private:
   using Place = IndexedTree::Place;
 
-  void run(size_t block_index) {
+  template <class OnRow>
+  void run(size_t block_index, OnRow on_row) {
     const Block& block = b_.blocks[block_index];
     const size_t count = block.size();
     scores_.resize(a_.levels * count);
@@ -98,6 +101,7 @@ class Solver {
       for (const Block::Run& run : block.runs) {
         std::copy_n(scores + run.slot, run.size, subtree + run.kept);
       }
+      on_row(i, block, scores);
 
       if (row.kept) {
         if (row.keyroot) hand_to_parent(count, scores, scores - count);
@@ -209,6 +213,14 @@ class Solver {
   std::vector<std::vector<Place>::const_iterator> next_equal_;
 };
 
+template <class OnRow>
+int64_t solve(const EditPlan& plan, Buffer<char>& scratch, Stop& stop, OnRow on_row) {
+  const simd::Kernels& kernels = simd::kernels();
+  return fits_16_bits(*plan.rows, *plan.columns)
+             ? Solver<uint16_t>(plan, kernels.edit_row16, scratch, stop).best_score(on_row)
+             : Solver<uint32_t>(plan, kernels.edit_row32, scratch, stop).best_score(on_row);
+}
+
 EditPlan estimate(const IndexedTree& rows, const IndexedTree& columns) {
   const double n = double(rows.size());
   const double m = double(columns.size());
@@ -253,12 +265,22 @@ EditPlan plan(EditTree& a, EditTree& b) {
 }
 
 int64_t zhang_shasha(const EditPlan& plan, Buffer<char>& scratch, Stop& stop) {
-  const simd::Kernels& kernels = simd::kernels();
-  const int64_t score =
-      fits_16_bits(*plan.rows, *plan.columns)
-          ? Solver<uint16_t>(plan, kernels.edit_row16, scratch, stop).best_score()
-          : Solver<uint32_t>(plan, kernels.edit_row32, scratch, stop).best_score();
+  const int64_t score = solve(plan, scratch, stop, [](size_t, const Block&, const auto*) {});
   return int64_t(plan.rows->size() + plan.columns->size()) - score;
 }
+
+template <class Score>
+void subtree_scores(const EditPlan& plan, Score* out, Stop& stop) {
+  Buffer<char> scratch;
+  solve(plan, scratch, stop, [&](size_t i, const Block& block, const auto* scores) {
+    Score* row = out + i * plan.columns->size();
+    for (size_t slot = 0; slot < block.size(); ++slot) {
+      row[block.positions[slot]] = Score(scores[slot]);
+    }
+  });
+}
+
+template void subtree_scores(const EditPlan&, uint16_t*, Stop&);
+template void subtree_scores(const EditPlan&, uint32_t*, Stop&);
 
 }  // namespace sl

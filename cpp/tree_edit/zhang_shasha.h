@@ -41,4 +41,9 @@ EditPlan plan(EditTree& a, EditTree& b);
 // `scratch` is reused between pairs.
 int64_t zhang_shasha(const EditPlan& plan, Buffer<char>& scratch, Stop& stop);
 
+// Fills `out` [row nodes, column nodes], both in postorder, with the score of each two subtrees.
+// `Score` is uint16_t or uint32_t, and holds n + m.
+template <class Score>
+void subtree_scores(const EditPlan& plan, Score* out, Stop& stop);
+
 }  // namespace sl

@@ -24,14 +24,16 @@ from structlens_fast.results.syntax import Syntax
 from structlens_fast.studies.analysis.states import analyze_states
 from structlens_fast.studies.diff.diff import diff
 from structlens_fast.trees.arborescence import max_arborescence
+from structlens_fast.trees.costs import EditCosts
+from structlens_fast.trees.edges import edge_diff, edge_edit_distance, edge_edit_matrix
 from structlens_fast.trees.edit import (
-    edge_diff,
-    edge_edit_distance,
-    edge_edit_matrix,
+    tree_edit_cdist,
     tree_edit_distance,
+    tree_edit_mapping,
     tree_edit_matrix,
 )
 from structlens_fast.trees.forward import forward_trees
+from structlens_fast.trees.nested import Tree
 from structlens_fast.trees.subtrees import Subtree, count_frequent_subtrees, frequent_subtrees
 
 if TYPE_CHECKING:
@@ -45,14 +47,14 @@ if TYPE_CHECKING:
     from structlens_fast.studies.dynamics import dynamics as dynamics
     from structlens_fast.studies.evaluation import evaluate as evaluate
     from structlens_fast.studies.lenses.training import train_lens as train_lens
-    from structlens_fast.studies.pruning.prune import Pruned as Pruned
     from structlens_fast.studies.pruning.prune import prune as prune
+    from structlens_fast.studies.pruning.pruned import Pruned as Pruned
     from structlens_fast.studies.syntax import syntax as syntax
 
 # These need the [models] extra, so they are imported on first use and left out of `import *`.
 _LAZY = {
     "Lens": "models.lens",
-    "Pruned": "studies.pruning.prune",
+    "Pruned": "studies.pruning.pruned",
     "Report": "report.document",
     "analyze": "studies.analysis.analyze",
     "build_report": "report.build",
@@ -73,6 +75,7 @@ __all__ = [
     "Corpus",
     "Diff",
     "Dynamics",
+    "EditCosts",
     "Evaluation",
     "IslandContrast",
     "Islands",
@@ -82,6 +85,7 @@ __all__ = [
     "Score",
     "Subtree",
     "Syntax",
+    "Tree",
     "__version__",
     "analyze_states",
     "build_info",
@@ -101,7 +105,9 @@ __all__ = [
     "prediction_depth",
     "prompts_of",
     "read_corpus",
+    "tree_edit_cdist",
     "tree_edit_distance",
+    "tree_edit_mapping",
     "tree_edit_matrix",
 ]
 

@@ -38,6 +38,29 @@ def pairwise_squared_distances(states: Array, threads: int, /) -> Floats: ...
 def max_arborescences(
     scores: Array, lengths: Integers, root: int, single: bool, threads: int, /
 ) -> tuple[Heads, Floats]: ...
+def max_sparse_arborescence(
+    heads: Heads, dependents: Heads, scores: Floats, nodes: int, root: int, single: bool, /
+) -> tuple[Heads, float]: ...
+def check_weighted(heads: Sequence[Heads], pairs: Integers, /) -> None: ...
+def weighted_distances(
+    heads: Sequence[Heads],
+    labels: Sequence[Heads],
+    node_costs: Sequence[Floats],
+    rename_table: Floats | None,
+    rename_constant: float,
+    pairs: Integers,
+    threads: int,
+    /,
+) -> Floats: ...
+def weighted_mapping(
+    heads: Sequence[Heads],
+    labels: Sequence[Heads],
+    node_costs: Sequence[Floats],
+    rename_table: Floats | None,
+    rename_constant: float,
+    /,
+) -> tuple[float, Heads]: ...
+def unit_mapping(heads: Sequence[Heads], labels: Sequence[Heads], /) -> tuple[int, Heads]: ...
 def count_subtrees(
     trees: Sequence[Heads], size: int, min_support: int, modulus: int, /
 ) -> float: ...

@@ -33,6 +33,24 @@ def test_random_graphs_equal_networkx(rng, name, kind):
         assert found.size("weight") == pytest.approx(expected.size("weight"))
 
 
+@pytest.mark.parametrize("kind", [nx.DiGraph, nx.MultiDiGraph, nx.Graph, nx.MultiGraph])
+@pytest.mark.parametrize("name", NAMES)
+def test_sparse_and_undirected_graphs_equal_networkx(rng, name, kind):
+    if "spanning" in name and not kind().is_directed():
+        name = name.replace("spanning_arborescence", "branching")
+    for _ in range(5):
+        pairs = [*rng.integers(25, size=(50, 2)).tolist(), *((v, (v + 1) % 25) for v in range(25))]
+        g = graph([(u, v, rng.normal()) for u, v in pairs if u != v], kind)
+        found, expected = getattr(ours, name)(g), getattr(nx, name)(g.copy())
+        assert type(found) is type(expected)
+        assert found.size("weight") == pytest.approx(expected.size("weight"))
+
+
+def test_a_long_cycle_loses_its_worst_edge():
+    g = graph([(v, (v + 1) % 30_000, 1 + (v != 123)) for v in range(30_000)])
+    assert set(g.edges) - set(ours.maximum_spanning_arborescence(g).edges) == {(123, 124)}
+
+
 def test_inputs_that_break_the_original():
     chain = [(0, 1, 0), (1, 2, 0), (2, 3, 0)]
     assert (
@@ -62,7 +80,8 @@ def test_partitions_and_attributes():
 def test_refusals():
     with pytest.raises(nx.NetworkXPointlessConcept):
         ours.minimum_spanning_arborescence(nx.DiGraph())
-    with pytest.raises(nx.NetworkXError, match="20,000 nodes"):
-        ours.maximum_branching(nx.path_graph(20_001, nx.DiGraph))
+    for module in (nx, ours):
+        with pytest.raises(nx.NetworkXNotImplemented):
+            module.maximum_spanning_arborescence(nx.path_graph(3))
     with pytest.raises(nx.NetworkXError, match="weight nan"):
         ours.maximum_branching(graph([(0, 1, np.nan)]))

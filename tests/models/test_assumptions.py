@@ -193,21 +193,25 @@ def test_virtual_tokens_are_scored_and_never_analysed():
     assert result.scores[0].value == pytest.approx(float(loss.exp()), rel=1e-5)
 
 
-@pytest.mark.parametrize(("family", "takes_repair"), [("llama", True), ("olmo2", False)])
+@pytest.mark.parametrize(("family", "folds"), [("llama", 1), ("olmo2", 2)])
 @torch.no_grad()
-def test_half_precision_does_not_hide_a_norm_after_the_projection(family, takes_repair):
+def test_half_precision_does_not_hide_a_norm_after_the_projection(family, folds):
     spans = Spans(LayerReader(tiny.model(family).bfloat16()))
     probe = list(range(20, 36))
     for block, state in enumerate(spans.all_layers(probe)[:-1]):
-        assert (find_projections(spans, probe, state, block) is not None) == takes_repair
+        assert len(find_projections(spans, probe, state, block).mlp) == folds
 
 
 @pytest.mark.parametrize(
     ("family", "refused", "remarks"),
     [
         ("llama", [], {}),
-        ("olmo2", [], {"prune, compare": "without repair"}),
-        ("t5", ["analyze", "evaluate", "prune, compare", "confidence", "lens train"], {}),
+        ("gemma3n_text", [], {"prune, compare": "without repair"}),
+        (
+            "t5",
+            ["evaluate", "prune, compare", "confidence", "lens train"],
+            {"analyze": "with --part encoder or --part decoder"},
+        ),
         (
             "bert",
             ["evaluate", "prune, compare", "confidence", "dynamics, lens show", "lens train"],

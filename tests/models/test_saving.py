@@ -81,7 +81,8 @@ def test_all_else_is_as_it_was(given, dense, tmp_path):
         "tokenizer.json",
         "tokenizer_config.json",
     }
-    assert all((out / name).read_bytes() == (dense / name).read_bytes() for name in copied)
+    differing = {x for x in copied if (out / x).read_bytes() != (dense / x).read_bytes()}
+    assert differing == {"README.md"}  # the card of the pruned model
 
 
 def test_only_the_repaired_weights_change(tmp_path):

@@ -47,6 +47,56 @@ def tree_edit(a, b):
     return between((a,), (b,))
 
 
+def weighted_edit(a, b, delete, insert, rename):
+    """Of heads, with arrays over their nodes."""
+
+    @cache
+    def between(f, g):
+        options = []
+        if f:
+            options.append(between(f[:-1] + f[-1][1], g) + delete[f[-1][0]])
+        if g:
+            options.append(between(f, g[:-1] + g[-1][1]) + insert[g[-1][0]])
+        if f and g:
+            (x, below_x), (y, below_y) = f[-1], g[-1]
+            options.append(between(f[:-1], g[:-1]) + between(below_x, below_y) + rename[x][y])
+        return min(options, default=0)
+
+    return between((nested(a),), (nested(b),))
+
+
+def orders(heads):
+    """Each node's place in preorder and in postorder."""
+    children = [[] for _ in heads]
+    for node, head in enumerate(heads):
+        if head == node:
+            stack = [(node, False)]
+        else:
+            children[head].append(node)
+    before, after = [], []
+    while stack:
+        node, is_leaving = stack.pop()
+        (after if is_leaving else before).append(node)
+        if not is_leaving:
+            stack += [(node, True), *((child, False) for child in children[node][::-1])]
+    return np.argsort(before), np.argsort(after)
+
+
+def is_mapping(a, b, pairs):
+    """One to one, and it keeps ancestry and order: so it keeps both preorder and postorder."""
+    firsts, seconds = np.reshape(pairs, (-1, 2)).astype(int).T
+    return len(set(firsts)) == len(set(seconds)) == len(pairs) and all(
+        (np.argsort(x[firsts]) == np.argsort(y[seconds])).all()
+        for x, y in zip(orders(a), orders(b), strict=True)
+    )
+
+
+def mapping_cost(pairs, delete, insert, rename):
+    firsts, seconds = pairs.T
+    unpaired = np.delete(delete, firsts).sum() + np.delete(insert, seconds).sum()
+    return unpaired + rename[firsts, seconds].sum()
+
+
 def top_down(a, b):
     @cache
     def align(f, g):

@@ -267,3 +267,13 @@ def test_a_notebook_shows_the_page(visit):
     frame = page.frame_locator("iframe")
     frame.locator("[data-token='1']").click()
     assert frame.locator(".inspector .head").inner_text().startswith("Head </script> 0")
+
+
+def test_tree_edits_are_those_that_the_distance_counts(visit):
+    page = visit("layer=3&colour=edit")
+    distance, pairs = sl.tree_edit_mapping(HEADS[2], HEADS[3])
+    olds, news = pairs.T
+    assert tokens(page, ".kept") == sorted(news[olds == news])
+    assert tokens(page, ".renamed") == sorted(news[olds != news]) != []
+    assert tokens(page, ".inserted") == sorted(set(range(HEADS.shape[1])) - set(news)) != []
+    assert page.inner_text(".changes").startswith(f"{distance} edits from layer 2")

@@ -4,10 +4,12 @@ import json
 import math
 
 import pytest
+import torch
 
 import structlens_fast as sl
 from structlens_fast.data.items import Question, Summary
-from tests import built
+from structlens_fast.studies.scoring.probes import Item, Probes
+from tests import built, tiny
 from tests.references.models import bootstrap_p, mean_loss, overwritten, summed_loss
 
 ANSWERS = [0] * 9 + [1] + [2] * 4
@@ -127,3 +129,35 @@ def test_compare_scores_each_pruning_against_the_first_of_its_ratio(cli, tmp_pat
                 stars.append(cell["t.json perplexity"].endswith("*"))
                 assert stars[-1] == (row["p"] < 0.05)
     assert set(stars) == {True, False}
+
+
+@torch.no_grad()
+def test_kl_and_agreement_are_from_the_first_model(tmp_path):
+    first, second = built.trained(), built.silence(built.trained(), [1, 2])
+    texts = built.passages(3)
+    ids = torch.cat([built.ids_of(text) for text in texts])
+    p, q = (model(ids).logits[:, :-1].log_softmax(-1) for model in (first, second))
+    options = {"tokenizer": built.TOKENIZER, "kl": True, "out": tmp_path}
+    sl.evaluate([first, second], sl.Corpus("c", texts), **options)
+    found = {(x.model["row"], x.measure): x.value for x in sl.load(tmp_path).scores}
+    assert (found[0, "kl"], found[0, "agreement"]) == (0, 1)
+    assert found[1, "kl"] == pytest.approx(float((p.exp() * (p - q)).sum(-1).mean()), rel=1e-4)
+    assert found[1, "agreement"] == pytest.approx((p.argmax(-1) == q.argmax(-1)).double().mean())
+    assert found[1, "perplexity"] == pytest.approx(
+        second(ids, labels=ids).loss.exp().item(), rel=1e-4
+    )
+    with pytest.raises(ValueError, match="KL needs one vocabulary"):
+        sl.evaluate(
+            [first, tiny.model(vocab_size=300)], sl.Corpus("c", texts), **options | {"out": None}
+        )
+
+
+def test_a_probe_scores_the_share_of_tokens_right(monkeypatch):
+    seven, other = built.token("7"), built.token("x")
+    items = [Item([other, seven, seven], [1, 2]), Item([seven, other, seven, other], [1, 2, 3])]
+    monkeypatch.setattr(Probes, "draw", lambda *_: items)
+    models = [built.always_says("7"), built.always_says("x")]
+    result = sl.evaluate(models, sl.Corpus("c", ["abc"]), tokenizer=built.TOKENIZER, probes=True)
+    found = [(x.measure, x.value) for x in result.scores if x.data == "copying"]
+    assert found == [("tokens_right", 3 / 5), ("tokens_right", 2 / 5)]
+    assert "recalling a code (share right)" in sl.build_report(result).tables["results"].columns

@@ -21,16 +21,7 @@ from tests.models.test_removal import IDS, behaviour
 from tests.references.models import overwritten
 
 SMALL = {"tokenizer": tiny.tokenizer(), "samples": 8, "max_tokens": 64}
-NOT_LINEAR = {
-    "gemma2",
-    "gemma3_text",
-    "gemma3",
-    "gemma3n_text",
-    "gemma4_text",
-    "olmo2",
-    "mixtral",
-    "qwen2_moe",
-}
+WITHOUT_REPAIR = {"gemma3n_text"}
 
 
 @pytest.mark.parametrize("metric", sl.METRICS)
@@ -47,18 +38,18 @@ def test_without_repair_the_least_influential_blocks_go(metric):
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 @torch.no_grad()
 def test_repair_brings_unseen_states_closer_or_is_known_to_be_impossible(rng, family):
-    model, windows = tiny.model(family), rng.integers(1, 30, (9, 100)).tolist()
-    spans, dense = Spans(LayerReader(model)), run_stack(model, windows[:1])
+    model, windows = tiny.model(family), rng.integers(1, 30, (16, 100)).tolist()
+    spans, dense = Spans(LayerReader(model)), run_stack(model, windows[:4])
     repairer = Repairer(spans, windows[0][:16])
-    assert (not repairer.projections) == (family in NOT_LINEAR)
+    assert (not repairer.projections) == (family in WITHOUT_REPAIR)
 
     def error():
         with spans.resumed(skip=[0, 3]):
-            return (run_stack(model, windows[:1]) - dense).norm()
+            return (run_stack(model, windows[:4]) - dense).norm()
 
     before = error()
     with Edits() as edits:
-        edited = repairer.repair([0, 3], windows[1:], edits)
+        edited = repairer.repair([0, 3], windows[4:], edits)
         assert error() < before if edited else error() == before
     assert error() == before
     assert tiny.hook_count(model) == 0
@@ -91,13 +82,9 @@ def test_own_text_is_seeded_and_optional():
 
 
 def test_an_architecture_without_repair_says_so():
-    with pytest.warns(Notice, match="gemma2 model cannot take the repair"):
-        assert (
-            sl.prune(tiny.model("gemma2"), sample_text(), count=1, **SMALL).record[
-                "repaired_blocks"
-            ]
-            == []
-        )
+    with pytest.warns(Notice, match="gemma3n_text model cannot take the repair"):
+        pruned = sl.prune(tiny.model("gemma3n_text"), sample_text(), count=1, **SMALL)
+    assert pruned.record["repaired_blocks"] == []
 
 
 def test_an_interrupted_run_leaves_the_model_whole():

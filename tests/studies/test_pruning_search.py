@@ -12,11 +12,11 @@ import structlens_fast as sl
 from structlens_fast.models.loading import open_model
 from structlens_fast.models.spans import Spans
 from structlens_fast.studies.pruning.journal import Journal
-from structlens_fast.studies.pruning.probes import PRACTISED, UNSEEN, Item, Probes
 from structlens_fast.studies.pruning.repair import Repairer
 from structlens_fast.studies.pruning.search import Rules, Search
 from structlens_fast.studies.pruning.trials import Mix, Score, Trials
 from structlens_fast.studies.pruning.verdict import Judge
+from structlens_fast.studies.scoring.probes import PRACTISED, UNSEEN, Item, Probes
 from tests import built, tiny
 from tests.references.models import mean_loss, overwritten
 from tests.studies.test_pruning_answers import repaired

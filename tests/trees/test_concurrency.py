@@ -3,6 +3,7 @@ import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -36,8 +37,15 @@ def test_calls_after_fork():
         assert pool.apply_async(every_kernel, [0]).get(120) == expected
 
 
+def sparse_job():
+    rng = np.random.default_rng(0)
+    heads, dependents = rng.integers(10**6, size=(2, 10**7), dtype=np.int32)
+    heads[: 10**6], dependents[: 10**6] = 0, np.arange(10**6)
+    return partial(_core.max_sparse_arborescence, heads, dependents, rng.random(10**7), 10**6, 0, 1)
+
+
 def long_jobs():
-    """Each would run for many seconds at least."""
+    """Each would run for seconds at least."""
     rng = np.random.default_rng(0)
     line = rng.random(200_000, np.float32)
     window = np.lib.stride_tricks.sliding_window_view
@@ -48,15 +56,18 @@ def long_jobs():
         "pairwise": lambda: _core.pairwise_squared_distances(window(line, 20_000)[None, :3000], 2),
         "arborescence": lambda: sl.max_arborescence(window(line, 100_000)[:100_000]),
         "zhang-shasha": lambda: sl.tree_edit_distance(zigzag(2001), zigzag(1999)),
+        "weighted": lambda: sl.tree_edit_distance(zigzag(901), zigzag(899), costs=sl.EditCosts()),
+        "mapping": lambda: sl.tree_edit_mapping(zigzag(2001), zigzag(1999)),
         "top-down": lambda: sl.tree_edit_distance(star, star[1:], method="top-down"),
         "subtrees": lambda: sl.count_frequent_subtrees(noisy),
     }
 
 
-@pytest.mark.parametrize("kernel", long_jobs())
+@pytest.mark.parametrize("kernel", [*long_jobs(), "sparse"])
 def test_ctrl_c_is_noticed_inside_the_kernel(kernel):
     """A kernel that polls runs the handler again and again; one that does not, once at its end."""
-    job, calls, done = long_jobs()[kernel], [], threading.Event()
+    job = sparse_job() if kernel == "sparse" else long_jobs()[kernel]
+    calls, done = [], threading.Event()
 
     def handler(number, frame):
         calls.append((frame.f_code, frame.f_lasti))

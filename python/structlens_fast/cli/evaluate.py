@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from structlens_fast.cli import options, output
 from structlens_fast.cli.inputs import read_each
@@ -15,6 +15,10 @@ def evaluate(
     data: options.Data,
     out: options.OptionalOut = None,
     scoring: options.Scoring,
+    kl: Annotated[
+        bool, Option("--kl", help="Add the KL from the first model, and the agreement with it.")
+    ] = False,
+    probes: Annotated[bool, Option("--probes", help="Add the probes of in-context use.")] = False,
     reading: options.Reading,
     common: options.Common,
 ) -> None:
@@ -28,6 +32,8 @@ def evaluate(
             models,
             corpora,
             out=out,
+            kl=kl,
+            probes=probes,
             seed=common.seed,
             chat_options=reading.chat_options,
             threads=common.threads,

@@ -78,7 +78,7 @@ def results_folder(out: Path | None) -> Iterator[Path]:
     folder = out
     if folder is None:
         claimed = _claim("structlens-results", "", Path.mkdir) if ranks.is_leader() else Path()
-        folder = ranks.gather(claimed)[0]
+        folder = ranks.leaders(claimed)
     try:
         yield folder
     except KeyboardInterrupt:

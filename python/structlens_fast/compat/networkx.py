@@ -1,19 +1,20 @@
-"""Replaces the branching and arborescence functions of networkx. The solver is dense."""
+"""Replaces the branching and arborescence functions of networkx."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import networkx as nx
 import numpy as np
 
-from structlens_fast._types import Floats, JsonObject
-from structlens_fast.trees.arborescence import max_arborescence
+from structlens_fast._types import Array, Heads
+from structlens_fast.trees.arborescence import best_edges, max_arborescence
+from structlens_fast.trees.sparse import Edges
 
-MAX_NODES = 20_000
+# A graph with this share of all possible edges goes to the dense solver, which need not sort them.
+_DENSE_SHARE = 0.25
 # The root score is a hair above 0, so that a branching leaves out edges that add nothing.
 _ROOT_SCORE = math.ulp(0)
 
@@ -28,79 +29,97 @@ class _Weights:
     maximise: bool
 
 
-class _Edge(NamedTuple):
-    score: float
-    ends: tuple[Hashable, ...]  # in a multigraph, the key too
-    data: JsonObject
-    is_forced: bool
+class _Listed(NamedTuple):
+    """A graph's edges but its loops. A row is (u, v, data), or (u, v, key, data)."""
+
+    rows: list[tuple[Any, ...]]
+    heads: Heads
+    dependents: Heads
+
+    @classmethod
+    def of(cls, graph: nx.Graph) -> _Listed:
+        index = {node: number for number, node in enumerate(graph)}
+        view = (
+            graph.edges(data=True, keys=True) if graph.is_multigraph() else graph.edges(data=True)
+        )
+        rows = [row for row in view if index[row[0]] != index[row[1]]]
+        heads = np.array([index[row[0]] for row in rows], np.int32)
+        dependents = np.array([index[row[1]] for row in rows], np.int32)
+        return cls(rows, heads, dependents)
+
+    def are_in(self, partition: str | None, state: nx.EdgePartition) -> Array:
+        if partition is None:
+            return np.zeros(len(self.rows), bool)
+        return np.array([row[-1].get(partition) == state for row in self.rows], bool)
 
 
-def _best_edges(graph: nx.DiGraph, weights: _Weights) -> dict[tuple[int, int], _Edge]:
-    """By (head, dependent), the best edge that the partition allows."""
-    index = {node: number for number, node in enumerate(graph)}
-    listed = graph.edges(data=True, keys=True) if graph.is_multigraph() else graph.edges(data=True)
-    best: dict[tuple[int, int], _Edge] = {}
-    forced: dict[tuple[int, int], _Edge] = {}
-    has_forced_head = set()
-    for *ends, data in listed:
-        head = index[ends[0]]
-        dependent = index[ends[1]]
-        state = None if weights.partition is None else data.get(weights.partition)
-        if head == dependent or state == nx.EdgePartition.EXCLUDED:
-            continue
-        weight = float(data.get(weights.attr, weights.default))
-        score = weight if weights.maximise else -weight
-        if math.isnan(score) or score == math.inf:
-            raise nx.NetworkXError(f"the edge {tuple(ends[:2])} has weight {weight}")
-        edge = _Edge(score, tuple(ends), data, state == nx.EdgePartition.INCLUDED)
-        if edge.is_forced:
-            if dependent in has_forced_head:
-                raise nx.NetworkXException(f"two included edges enter node {ends[1]!r}")
-            has_forced_head.add(dependent)
-            forced[head, dependent] = edge
-        elif (head, dependent) not in best or score > best[head, dependent].score:
-            best[head, dependent] = edge
-    free = {pair: edge for pair, edge in best.items() if pair[1] not in has_forced_head}
-    return free | forced
+def _scored(listed: _Listed, nodes: int, weights: _Weights) -> Edges:
+    """The listed edges, at -inf where the partition rules them out, and then each node's loop."""
+    is_excluded = listed.are_in(weights.partition, nx.EdgePartition.EXCLUDED)
+    values = [
+        math.nan if excluded else float(row[-1].get(weights.attr, weights.default))
+        for row, excluded in zip(listed.rows, is_excluded.tolist(), strict=True)
+    ]
+    scores = np.array(values) if weights.maximise else -np.array(values)
+    scores[is_excluded] = -np.inf
+    for wrong in np.flatnonzero(~(scores < np.inf)):
+        raise nx.NetworkXError(f"the edge {listed.rows[wrong][:2]} has weight {values[wrong]}")
+
+    is_forced = listed.are_in(weights.partition, nx.EdgePartition.INCLUDED)
+    forced_heads = np.bincount(listed.dependents[is_forced], minlength=nodes)
+    for wrong in np.flatnonzero(forced_heads[listed.dependents] > 1):
+        raise nx.NetworkXException(f"two included edges enter node {listed.rows[wrong][1]!r}")
+    scores[(forced_heads[listed.dependents] > 0) & ~is_forced] = -np.inf
+    loops = np.arange(nodes, dtype=np.int32)
+    return Edges(
+        np.concatenate([listed.heads, loops]),
+        np.concatenate([listed.dependents, loops]),
+        np.concatenate([scores, np.where(forced_heads > 0, -np.inf, _ROOT_SCORE)]),
+        nodes,
+    )
 
 
-def _score_matrix(nodes: int, edges: dict[tuple[int, int], _Edge]) -> Floats:
-    scores = np.full((nodes, nodes), -np.inf, order="F")
-    np.fill_diagonal(scores, _ROOT_SCORE)
-    for (head, dependent), edge in edges.items():
-        scores[head, dependent] = edge.score
-        if edge.is_forced:
-            scores[dependent, dependent] = -np.inf
-    return scores
+def _by_the_dense_solver(edges: Edges, spanning: bool) -> Heads:
+    """As `best_edges`, for edges of which none are parallel."""
+    scores = np.full((edges.nodes, edges.nodes), -np.inf, order="F")
+    scores[edges.heads, edges.dependents] = edges.scores
+    heads, _ = max_arborescence(scores, forest=not spanning)
+    taken = np.flatnonzero(heads[edges.dependents] == edges.heads)
+    return taken[np.argsort(edges.dependents[taken])].astype(np.int32)
 
 
-def _solve(
-    graph: nx.DiGraph, weights: _Weights, preserve_attrs: bool, *, spanning: bool
-) -> nx.DiGraph:
-    if not graph.is_directed():
+def _empty_like(graph: nx.Graph) -> nx.Graph:
+    if graph.is_directed():
+        return nx.MultiDiGraph() if graph.is_multigraph() else nx.DiGraph()
+    return nx.MultiGraph() if graph.is_multigraph() else nx.Graph()
+
+
+def _solve(graph: nx.Graph, weights: _Weights, preserve_attrs: bool, *, spanning: bool) -> nx.Graph:
+    if spanning and not graph.is_directed():
         raise nx.NetworkXNotImplemented("not implemented for undirected type")
-    if len(graph) > MAX_NODES:
-        raise nx.NetworkXError(f"the dense solver takes {MAX_NODES:,} nodes, not {len(graph):,}")
-    result = nx.MultiDiGraph() if graph.is_multigraph() else nx.DiGraph()
+    result = _empty_like(graph)
     result.add_nodes_from(graph)
     if not graph:
         if spanning:
             raise nx.NetworkXPointlessConcept("G has no nodes.")
         return result
-    edges = _best_edges(graph, weights)
+    listed = _Listed.of(graph)
+    edges = _scored(listed, len(graph), weights)
     try:
-        heads, _ = max_arborescence(_score_matrix(len(graph), edges), forest=not spanning)
+        if not graph.is_multigraph() and len(edges.scores) >= _DENSE_SHARE * len(graph) ** 2:
+            chosen = _by_the_dense_solver(edges, spanning)
+        else:
+            chosen, _ = best_edges(edges, single=spanning)
     except ValueError as error:
         goal = "maximum" if weights.maximise else "minimum"
         kind = "spanning arborescence" if spanning else "branching"
         raise nx.NetworkXException(f"No {goal} {kind} in G.") from error
-    for dependent, head in enumerate(heads.tolist()):
-        if head == dependent:
-            continue
-        edge = edges[head, dependent]
-        attributes = dict(edge.data) if preserve_attrs else {}
-        attributes[weights.attr] = edge.data.get(weights.attr, weights.default)
-        result.add_edges_from([(*edge.ends, attributes)])
+    taken = []
+    for *ends, data in (listed.rows[edge] for edge in chosen[chosen < len(listed.rows)].tolist()):
+        attributes = dict(data) if preserve_attrs else {}
+        attributes[weights.attr] = data.get(weights.attr, weights.default)
+        taken.append((*ends, attributes))
+    result.add_edges_from(taken)
     return result
 
 

@@ -37,6 +37,14 @@ class Edits:
         old = getattr(module, name)
         self.set(module, name, torch.nn.Parameter(value.to(old).contiguous(), old.requires_grad))
 
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """Everything as it was, for the length of a `with` block. For edits of weights only."""
+        with Edits() as again:
+            for change in reversed(self._log):
+                again.set(change.owner, change.name, change.earlier)
+            yield
+
     def keep(self) -> None:
         self._log.clear()
 

@@ -1,140 +1,229 @@
-"""The linear maps that write a block's updates into the residual stream."""
+"""Finds, by trial, the weights through which a block writes into the residual stream."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple
 
 import torch
-from transformers.pytorch_utils import Conv1D
 
+from structlens_fast.models.anatomy import state_of, with_state
 from structlens_fast.models.edits import Edits
+from structlens_fast.models.folds import (
+    Experts,
+    Fold,
+    LinearMap,
+    NormedProjection,
+    NormGains,
+    OutputWeight,
+    Projection,
+    gains_of,
+    is_editable,
+    root_mean_square,
+)
 from structlens_fast.models.spans import Spans
-from structlens_fast.models.types import Args, Ids
-
-LinearMap: TypeAlias = torch.nn.Linear | Conv1D
+from structlens_fast.models.types import Args, BlockOutput, Ids
 
 # A map counts as added to the stream if a push on it arrives with at least this gain, and with no
 # more than this distortion.
 _LEAST_GAIN = 0.01
 _RELATIVE_TOLERANCE = 1e-4
-
-
-@dataclass
-class Call:
-    """A projection's latest call, with the tokens as rows."""
-
-    #: Its inputs, and a column of ones if it has a bias.
-    features: torch.Tensor
-    #: What it added to the state.
-    update: torch.Tensor
-
-
-@dataclass(frozen=True)
-class Projection:
-    """Adding x to `module`'s output adds `gain` * x to the residual stream."""
-
-    module: LinearMap
-    gain: float
-
-    @contextmanager
-    def recording(self) -> Iterator[Call]:
-        call = Call(features=torch.empty(0), update=torch.empty(0))
-
-        def record(module: torch.nn.Module, args: Args, output: torch.Tensor) -> None:
-            call.features = args[0].flatten(0, -2).float()
-            if self.module.bias is not None:
-                call.features = torch.nn.functional.pad(call.features, (0, 1), value=1)
-            call.update = self.gain * output.flatten(0, -2).float()
-
-        with self.module.register_forward_hook(record):
-            yield call
-
-    def add(self, correction: torch.Tensor, edits: Edits) -> None:
-        """Makes the state grow by `features` @ `correction`."""
-        module = self.module
-        correction = correction / self.gain
-        if module.bias is not None:
-            edits.set_weight(module, "bias", module.bias + correction[-1])
-            correction = correction[:-1]
-        if not isinstance(module, Conv1D):  # which alone stores [inputs, outputs]
-            correction = correction.T
-        edits.set_weight(module, "weight", module.weight + correction)
+# For trials that run in the model's own precision, which may be half.
+_LOOSE_TOLERANCE = 0.03
+# What the families call the weights with which an expert writes its output.
+_EXPERT_OUTPUT = re.compile(r"down_proj|output_linear|w2\b")
+_AXES_OF_STACKED_EXPERTS = 3
 
 
 @dataclass(frozen=True)
 class BlockProjections:
-    """The output projections of a block's MLP, and of its attention if it has one."""
+    """The folds of a block's MLP, and of its attention if it has one, in the order of fitting."""
 
-    mlp: Projection
-    attention: Projection | None
+    mlp: list[Fold]
+    attention: list[Fold]
+
+
+class Visit(NamedTuple):
+    """One call of a module."""
+
+    module: torch.nn.Module
+    given: torch.Tensor
+    output: torch.Tensor
+
+
+@contextmanager
+def recording_visits(whole: torch.nn.Module) -> Iterator[list[Visit]]:
+    """Yields a list that gains each part's call as it ends, if it takes and gives a tensor."""
+    visits: list[Visit] = []
+
+    def record(module: torch.nn.Module, args: Args, output: object) -> None:
+        if isinstance(output, tuple) and output and not isinstance(module, LinearMap):
+            output = output[0]
+        if args and isinstance(args[0], torch.Tensor) and isinstance(output, torch.Tensor):
+            visits.append(Visit(module, args[0], output))
+
+    with ExitStack() as hooks:
+        for part in whole.modules():
+            if part is not whole:
+                hooks.enter_context(part.register_forward_hook(record))
+        yield visits
 
 
 def find_projections(
     spans: Spans, ids: Ids, state: torch.Tensor, index: int
 ) -> BlockProjections | None:
-    """The projections of block `index`, given its input `state`.
+    """The folds of block `index`, given its input `state`.
 
-    There are none unless a trial shows that the last one's output is simply added. It is not where
-    a norm, a gate or routed experts follow, and a quantised map cannot be edited.
+    There are none unless the block ends by adding the output of a linear map, of an RMS norm after
+    one, or of routed experts. Quantised or offloaded weights cannot be edited.
     """
     block = spans.blocks[index]
-    with _recording_linear_maps(block) as calls:
-        output = spans.advance([ids], state, index, index + 1)
-    writers = [
-        module
-        for module, shape in calls
-        if shape[-1] == output.shape[-1] and shape.numel() == output.numel()
+
+    def run() -> torch.Tensor:
+        return spans.advance([ids], state, index, index + 1)
+
+    with recording_visits(block) as all_visits:
+        output = run()
+    visits = [
+        visit
+        for visit in all_visits
+        if visit.output.shape[-1:] == output.shape[-1:] and visit.output.numel() == output.numel()
     ]
-    if not writers or not _is_editable(writers[-1]):
-        return None
-    last = writers[-1]
+    writers = [visit for visit in visits if isinstance(visit.module, LinearMap)]
+    mlp: list[Fold] = []
+    if writers and is_editable(writers[-1].module.get_parameter("weight")):
+        gain = _gain(_norm_after(writers[-1], visits) or writers[-1].module, run)
+        if gain is not None:
+            mlp = _linear_folds(writers[-1], visits, gain)
+    if mlp:
+        last = writers[-1].module
+    else:
+        mlp = _expert_folds(block, visits, run)
+        if not mlp:
+            return None
+        last = mlp[0].module
+
+    whole_mlp = next(part for part in block.children() if last in part.modules())
+    earlier = [visit for visit in writers if visit.module not in whole_mlp.modules()]
+    if not earlier or not is_editable(earlier[-1].module.get_parameter("weight")):
+        return BlockProjections(mlp, [])
+    return BlockProjections(mlp, _linear_folds(earlier[-1], visits, mlp[0].gain))
+
+
+def _linear_folds(writer: Visit, visits: list[Visit], gain: float) -> list[Fold]:
+    assert isinstance(writer.module, LinearMap)
+    norm = _norm_after(writer, visits)
+    if norm is None:
+        return [Projection(writer.module, gain)]
+    return [NormedProjection(norm, gain, Projection(writer.module, 1)), NormGains(norm, gain)]
+
+
+def _is_close(found: torch.Tensor, wanted: torch.Tensor) -> bool:
+    return bool((found.float() - wanted).norm() <= _LOOSE_TOLERANCE * wanted.norm())
+
+
+def _noise(like: torch.Tensor) -> torch.Tensor:
+    return torch.randn(like.shape, generator=torch.Generator().manual_seed(0)).to(like.device)
+
+
+def _norm_after(writer: Visit, visits: list[Visit]) -> torch.nn.Module | None:
+    """The RMS norm that reads this output itself, if there is one."""
+    for visit in visits:
+        reads_it = visit.given.data_ptr() == writer.output.data_ptr()
+        if reads_it and _is_rms_norm(visit.module, writer.output.shape[-1]):
+            return visit.module
+    return None
+
+
+def _is_rms_norm(module: torch.nn.Module, width: int) -> bool:
+    shapes = {name: weight.shape for name, weight in module.named_parameters()}
+    if shapes != {"weight": (width,)}:
+        return False
+    weight = module.get_parameter("weight")
+    if not is_editable(weight):
+        return False
+    gains = gains_of(module)
+    sample = 1 + _noise(weight)  # its mean would show a norm that centres
+    found = module(sample.to(weight)[None, None])[0, 0]
+    with Edits() as edits:
+        edits.set_weight(module, "weight", weight + 1)
+        is_additive = _is_close(gains_of(module), gains + 1)
+    return is_additive and _is_close(found, gains * sample / root_mean_square(sample))
+
+
+def _gain(module: torch.nn.Module, run: Callable[[], torch.Tensor]) -> float | None:
+    """The factor with which the module's output is added to the block's, if it simply is."""
 
     def output_after(push: torch.Tensor) -> torch.Tensor:
         # In float32 from here on. Half precision would hide a gate that is nearly constant.
-        with last.register_forward_hook(lambda _, __, y: y.float() + push.reshape(y.shape)):
-            return spans.advance([ids], state, index, index + 1)
+        def add(module: torch.nn.Module, args: Args, output: BlockOutput) -> BlockOutput:
+            own = state_of(output)
+            return with_state(output, own.float() + push.reshape(own.shape))
 
-    push = _random_push(output)
+        with module.register_forward_hook(add):
+            return run()
+
+    state = run().float()
+    push = _noise(state) * root_mean_square(state)
     try:
         moved = output_after(push) - output_after(torch.zeros_like(push))
     except RuntimeError:  # what follows cannot take float32, so it is more than a sum
         return None
     gain = float((moved * push).sum() / push.square().sum())
     distortion = float((moved - gain * push).norm() / push.norm())
-    if not (gain > _LEAST_GAIN and distortion < _RELATIVE_TOLERANCE):
-        return None
-
-    mlp = next(part for part in block.children() if last in part.modules())
-    earlier = [module for module in writers if module not in mlp.modules()]
-    has_attention = bool(earlier) and _is_editable(earlier[-1])
-    attention = Projection(earlier[-1], gain) if has_attention else None
-    return BlockProjections(Projection(last, gain), attention)
+    return gain if gain > _LEAST_GAIN and distortion < _RELATIVE_TOLERANCE else None
 
 
-@contextmanager
-def _recording_linear_maps(block: torch.nn.Module) -> Iterator[list[tuple[LinearMap, torch.Size]]]:
-    """Yields a list that gains each linear map as it runs, with the shape of its output."""
-    calls: list[tuple[LinearMap, torch.Size]] = []
+def _expert_folds(
+    block: torch.nn.Module, visits: list[Visit], run: Callable[[], torch.Tensor]
+) -> list[Fold]:
+    routed = [
+        visit
+        for visit in visits
+        if visit.module in block.children()
+        and any(weight.ndim == _AXES_OF_STACKED_EXPERTS for weight in visit.module.parameters())
+    ]
+    if not routed or not all(is_editable(weight) for weight in routed[-1].module.parameters()):
+        return []
+    visit = routed[-1]
+    gain = _gain(visit.module, run)
+    if gain is None:
+        return []
+    for axis in (1, 2):  # families stack their experts' matrices either way round
+        weights = _output_weights(visit.module, axis)
+        if _scale_the_output(weights, visit, run):
+            return [Experts(visit.module, gain, weights)]
+    return []
 
-    def record(module: LinearMap, args: Args, output: torch.Tensor) -> None:
-        calls.append((module, output.shape))
 
-    with ExitStack() as hooks:
-        for part in block.modules():
-            if isinstance(part, torch.nn.Linear | Conv1D):
-                hooks.enter_context(part.register_forward_hook(record))
-        yield calls
+def _output_weights(module: torch.nn.Module, stacked_axis: int) -> tuple[OutputWeight, ...]:
+    weights = []
+    for path, weight in module.named_parameters():
+        if not _EXPERT_OUTPUT.search(path):
+            continue
+        owner, _, name = path.rpartition(".")
+        axis = 0
+        if weight.ndim == _AXES_OF_STACKED_EXPERTS:
+            axis = stacked_axis
+        elif name.endswith("bias"):
+            axis = -1
+        weights.append(OutputWeight(module.get_submodule(owner), name, axis))
+    return tuple(weights)
 
 
-def _random_push(state: torch.Tensor) -> torch.Tensor:
-    """Seeded noise that is as large as each token's state."""
-    noise = torch.randn(state.shape, generator=torch.Generator().manual_seed(0))
-    return noise.to(state.device) * state.float().square().mean(-1, keepdim=True).sqrt()
-
-
-def _is_editable(module: LinearMap) -> bool:
-    weight = module.weight
-    return not weight.is_meta and weight.is_floating_point() and weight.element_size() >= 2
+def _scale_the_output(
+    weights: tuple[OutputWeight, ...], visit: Visit, run: Callable[[], torch.Tensor]
+) -> bool:
+    """Whether scaling each channel of these weights does just that to the module's output."""
+    scales = _noise(visit.output.flatten(0, -2)[0])
+    with Edits() as edits, Experts(visit.module, 1, weights).recording() as call:
+        for weight in weights:
+            values = weight.channels_last()
+            if values.shape[-1] != len(scales):
+                return False
+            weight.set(values * scales, edits)
+        run()
+    return _is_close(call.update, visit.output.flatten(0, -2).float() * scales)

@@ -7,7 +7,14 @@ from structlens_fast.report.tables import Cell, Row, Table, shown, spaced
 from structlens_fast.results.evaluation import Evaluation, Score
 
 SIGNIFICANCE = 0.05
-_MEASURE_TITLES = {"accuracy": "accuracy", "rouge_l": "ROUGE-L F1", "perplexity": "perplexity"}
+_MEASURE_TITLES = {
+    "accuracy": "accuracy",
+    "rouge_l": "ROUGE-L F1",
+    "perplexity": "perplexity",
+    "kl": "KL",
+    "agreement": "same top token",
+    "tokens_right": "(share right)",
+}
 
 
 def _removed(score: Score) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import gzip
+import itertools
 import json
 import math
 import re
@@ -20,11 +21,16 @@ from structlens_fast.report.analysis_tables import PATTERN_COLUMNS, pattern_row
 from structlens_fast.results.analysis import Sample
 from structlens_fast.results.diff import Diff
 from structlens_fast.results.structure import Structure
+from structlens_fast.trees.edit import tree_edit_mapping
 
 _PATTERNS_PER_RANKING = 10
 _DECIMALS = 4
 _TOKENS_IN_LABEL = 12
 _COMPRESSION_LEVEL = 6
+_TREE_EDIT = "tree-edit"
+_KEPT = "k"
+_RENAMED = "r"
+_INSERTED = "i"
 # All but the white space that a browser lays out.
 _NOT_LAYOUT = re.compile("[^\n\t \u00a0\u3000]+")
 
@@ -53,6 +59,17 @@ def _offsets(heads: Heads) -> list[list[int | None]]:
     offsets = (np.arange(heads.shape[1]) - heads).astype(object)
     offsets[1:][heads[1:] == heads[:-1]] = None
     return offsets.tolist()
+
+
+def _edits(heads: Heads) -> list[str]:
+    """For each layer, what Tree-Edit counted since the one before: a letter for each token."""
+    layers = [_KEPT * heads.shape[1]]
+    for before, after in itertools.pairwise(heads):
+        olds, news = tree_edit_mapping(before, after)[1].T
+        letters = np.full(len(after), _INSERTED)
+        letters[news] = np.where(olds == news, _KEPT, _RENAMED)
+        layers.append("".join(letters.tolist()))
+    return layers
 
 
 def _sample(samples: list[Sample], **more: object) -> JsonObject:
@@ -86,9 +103,9 @@ def _analysis_sample(structure: Structure, index: int) -> JsonObject:
     ]
     total = found.patterns.total
     count = "not counted" if total is None else f"{total:,}"
-    return _sample(
-        [sample], maps=[_maps(sample.similarity, islands)], patterns=patterns, count=count
-    )
+    edits = _edits(sample.heads) if _TREE_EDIT in structure.analysis.metrics else None
+    maps = [_maps(sample.similarity, islands)]
+    return _sample([sample], maps=maps, patterns=patterns, count=count, edits=edits)
 
 
 def analysis_data(structure: Structure) -> JsonObject:

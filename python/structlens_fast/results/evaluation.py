@@ -12,7 +12,16 @@ from structlens_fast.results.statistics import mcnemar, paired_bootstrap
 from structlens_fast.storage.results_folder import Record, pack_json, unpack_json
 
 # Each measure, and the record's array of one value per item that it is made from.
-_MEASURES = {"accuracy": "accuracy", "rouge_l": "rouge_l", "perplexity": "loss"}
+_MEASURES = {
+    "accuracy": "accuracy",
+    "rouge_l": "rouge_l",
+    "perplexity": "loss",
+    "kl": "kl",
+    "agreement": "agreement",
+    "tokens_right": "tokens_right",
+}
+_OF_ANSWERS = ("accuracy", "rouge_l")  # the others are sums over an item's tokens
+_OF_THE_BASELINE = ("kl", "agreement")
 
 
 @dataclass(frozen=True)
@@ -24,13 +33,14 @@ class Score:
     model : dict
         Its `row` and `name`. From `compare`, also its `ratio` and the blocks `removed`.
     data : str
-    measure : {"perplexity", "accuracy", "rouge_l"}
+    measure : {"perplexity", "accuracy", "rouge_l", "kl", "agreement", "tokens_right"}
+        The last is a probe's share of tokens right, and `data` is then the probe's name.
     value : float
     items : int
         The windows, questions or documents scored.
     p_value : float or None
-        Against the row's baseline. None for a baseline, for a single item, and for perplexities
-        over different tokens.
+        Against the row's baseline. None for a baseline, for a single item, for measures over
+        different tokens, and for KL and agreement.
     unreadable : float or None
         For accuracy and ROUGE-L, the share of answers that were in no form that could be read.
         They score 0.
@@ -51,13 +61,15 @@ def cell_record(scores: Record, row: int, column: int, model: JsonObject) -> Rec
 
 
 def _value(measure: str, record: Record) -> float:
-    if measure == "perplexity":
-        return float(np.exp(record["loss"].sum() / record["tokens"].sum()))
-    return float(record[measure].mean())
+    values = record[_MEASURES[measure]]
+    if measure in _OF_ANSWERS:
+        return float(values.mean())
+    per_token = values.sum() / record["tokens"].sum()
+    return float(np.exp(per_token) if measure == "perplexity" else per_token)
 
 
 def _unreadable_share(measure: str, record: Record) -> float | None:
-    if measure == "perplexity" or "unreadable" not in record:
+    if measure not in _OF_ANSWERS or "unreadable" not in record:
         return None
     return len(unpack_json(record["unreadable"])) / len(record[measure])
 
@@ -77,7 +89,8 @@ class Evaluation(Records):
             model = unpack_json(record["model"])
             baseline = cells.get((model.pop("baseline"), column))
             for measure, array in _MEASURES.items():
-                if array not in record:
+                is_a_probes_loss = measure == "perplexity" and "tokens_right" in record
+                if array not in record or is_a_probes_loss:
                     continue
                 score = Score(
                     model={"row": row, **model},
@@ -92,7 +105,7 @@ class Evaluation(Records):
         return scores
 
     def _p_value(self, measure: str, baseline: Record | None, record: Record) -> float | None:
-        if baseline is None:
+        if baseline is None or measure in _OF_THE_BASELINE:
             return None
         theirs = baseline[_MEASURES[measure]]
         ours = record[_MEASURES[measure]]

@@ -40,8 +40,8 @@ def verdict_rows(record: JsonObject) -> list[list[str]]:
 def verdict_note(record: JsonObject) -> str:
     verdict = record["verdict"]
     note = (
-        f"On {verdict['tokens']:,} tokens of {verdict['text']}, and on probes, none of which the "
-        f"search or the repair saw; in {record['dtype']}, with 95% intervals. A probe's figure is "
+        f"On {verdict['tokens']:,} tokens of {verdict['text']}, and on probes, none of which any "
+        f"search or fit saw; in {record['dtype']}, with 95% intervals. A probe's figure is "
         "the share of tokens right."
     )
     if verdict["collapsed"]:
@@ -58,6 +58,10 @@ def _code(text: str) -> str:
 def model_card(record: JsonObject) -> str:
     removed = ", ".join(map(str, record["removed"]))
     repair = "The rest were repaired in closed form." if record["repaired_blocks"] else ""
+    if record.get("healing", {}).get("kept_step"):
+        repair += (
+            f" The model was healed by distillation on {record['healing']['tokens']:,} tokens."
+        )
     share = f"{len(record['removed'])} of {record['blocks']}"
     rows = [["", "Dense", "Pruned"], ["---", "--:", "--:"], *verdict_rows(record)]
     lines = [

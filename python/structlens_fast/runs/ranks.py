@@ -5,7 +5,9 @@ from __future__ import annotations
 import datetime
 import os
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
@@ -17,6 +19,7 @@ T = TypeVar("T")
 
 _LONGEST_WAIT = datetime.timedelta(days=7)  # a resumed rank may have nothing left to do
 _TURNS = ("leader", "first on its machine", "others")
+_IS_ALONE = ContextVar("is_alone", default=False)
 
 
 class World(NamedTuple):
@@ -24,8 +27,19 @@ class World(NamedTuple):
     size: int
 
 
+@contextmanager
+def alone() -> Iterator[None]:
+    """In the `with` block, this process is the only rank."""
+    earlier = _IS_ALONE.set(True)
+    try:
+        yield
+    finally:
+        _IS_ALONE.reset(earlier)
+
+
 def world() -> World:
-    if "MASTER_ADDR" not in os.environ or os.environ.get("STRUCTLENS_FAST_SHARE") == "0":
+    may_share = os.environ.get("STRUCTLENS_FAST_SHARE") != "0" and not _IS_ALONE.get()
+    if "MASTER_ADDR" not in os.environ or not may_share:
         return World(rank=0, size=1)
     return World(int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1)))
 
@@ -70,6 +84,30 @@ def gather(value: T) -> list[T]:
             "lost contact with another rank; repeat the run with the same results folder to resume"
         ) from error
     return [pickle.loads(part.numpy().tobytes()) for part in parts]  # which ignores the padding
+
+
+def leaders(value: T) -> T:
+    """Rank 0's `value`, on every rank."""
+    return gather(value if is_leader() else None)[0]  # type: ignore[return-value]
+
+
+def add_up(tensors: list[torch.Tensor]) -> None:
+    """Replaces each tensor by its sum over the ranks.
+
+    Gradients are large, so accelerate carries them on the devices' own backend. It starts
+    torch.distributed's default group, unless the caller has.
+    """
+    if world().size == 1:
+        return
+    import accelerate
+    import torch
+
+    device = tensors[0].device
+    accelerate.PartialState(cpu=device.type == "cpu")
+    joined = torch.cat([tensor.flatten().to(device) for tensor in tensors])
+    total = accelerate.utils.reduce(joined, reduction="sum")
+    for tensor, part in zip(tensors, total.split([x.numel() for x in tensors]), strict=True):
+        tensor.copy_(part.view_as(tensor))
 
 
 def _own_turn() -> str:

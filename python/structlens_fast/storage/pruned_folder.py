@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from pathlib import Path
 
-from structlens_fast._types import JsonObject
+from structlens_fast._types import JsonObject, PathLike
 from structlens_fast.about import is_written_by_us
 from structlens_fast.storage.files import (
     PARTIAL_SUFFIX,
@@ -18,8 +18,9 @@ from structlens_fast.storage.files import (
 FORMAT_VERSION = 1
 RECORD = "pruning.json"
 CARD = "README.md"
-#: Of a run that is not finished. By its suffix, a folder with nothing else counts as free.
+#: Of a run that is not finished. By their suffix, a folder with nothing else counts as free.
 JOURNAL = f"search{PARTIAL_SUFFIX}"
+TRAINING_STATE = f"healing{PARTIAL_SUFFIX}"
 
 # The files of a checkpoint whose record has no list of them.
 _USUAL_FILES = (
@@ -57,6 +58,11 @@ def _own_files(folder: Path) -> list[Path]:
 
 
 PRUNED_FOLDER = FolderFormat(RECORD, _own_files)
+
+
+def folder_of_count(series: PathLike, count: int) -> Path:
+    """Where a run of several counts saves each model."""
+    return Path(series, f"without-{count}")
 
 
 def write_record(folder: Path, record: JsonObject) -> None:

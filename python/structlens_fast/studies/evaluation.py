@@ -37,6 +37,8 @@ def evaluate(
     max_new_tokens: int = 512,
     chat: bool = False,
     chat_options: Mapping[str, object] | None = None,
+    kl: bool = False,
+    probes: bool = False,
     seed: int = 42,
     out: PathLike | None = None,
     threads: int | None = None,
@@ -63,6 +65,11 @@ def evaluate(
         The longest summary.
     chat, chat_options
         As in `analyze`. A thinking template is told not to think, unless the options say so.
+    kl : bool
+        On texts and chats, also measure the KL from the first model, and the share of tokens on
+        whose top prediction they agree. The first model then stays in memory.
+    probes : bool
+        Also score the probes of in-context use that `prune` reports.
     **loading
         `device`, `dtype` and `trust_remote_code`, as in `analyze`.
     """
@@ -71,7 +78,9 @@ def evaluate(
     if not models:
         raise ValueError("there are no models")
     corpora = read_corpora(data, seed)
-    protocol = Protocol(shots, samples, max_tokens, max_new_tokens, chat, seed, chat_options)
+    protocol = Protocol(
+        shots, samples, max_tokens, max_new_tokens, chat, seed, chat_options, kl, probes
+    )
     run = Run(out, threads, progress)
     # This also refuses a mistyped name, which should not wait for the models before it.
     run = run.of({_name(model): revision_of(model) for model in models})

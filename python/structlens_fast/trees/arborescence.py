@@ -1,8 +1,10 @@
-"""Maximum spanning arborescences of dense graphs."""
+"""Maximum spanning arborescences of dense and of sparse graphs."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import cast
 
 import numpy as np
@@ -12,6 +14,7 @@ from structlens_fast import _core
 from structlens_fast._arrays import as_array, as_lengths, has_masked_entries, position
 from structlens_fast._checks import as_count, thread_count
 from structlens_fast._types import Array, Floats, Heads, Integers
+from structlens_fast.trees.sparse import Edges, edges_of, is_sparse
 
 MAX_NODES = 2**18
 _FREE_ROOT = -1
@@ -30,13 +33,14 @@ def max_arborescence(
     single_child: bool = False,
     threads: int | None = None,
 ) -> tuple[Heads, Floats]:
-    """The spanning tree of highest total score, by Tarjan's O(n^2) algorithm.
+    """The spanning tree of highest total score, by Tarjan's algorithm.
 
     Parameters
     ----------
     scores : array, shape [..., head, dependent]
         -inf means no edge, as does a masked entry.
-        float32 and float64 are read in place, transposed views too.
+        float32 and float64 are read in place, transposed views too. That takes O(n^2).
+        In one SciPy sparse matrix, each stored entry is an edge, even 0. That takes O(m log n).
     lengths : int array, optional
         Nodes in each graph, broadcast over the leading axes. The rest is padding, and not read.
     root : int, optional
@@ -69,6 +73,10 @@ def max_arborescence(
         if plain is not None:
             heads, total = plain
             return heads, cast("Floats", np.float64(total))
+    if is_sparse(scores):
+        if lengths is not None:
+            raise ValueError("a sparse matrix is one graph, and takes no lengths")
+        return _of_sparse(edges_of(scores), root, single)
     array = as_square(scores, "scores")
     batch = array.shape[:-2]
     nodes = array.shape[-1]
@@ -76,15 +84,40 @@ def max_arborescence(
     if root != _FREE_ROOT:
         _check_root(root, counts, batch, nodes)
     graphs = _kernel_scores(array)
-    try:
+    with _explaining(batch):
         heads, totals = _core.max_arborescences(graphs, counts, root, single, thread_count(threads))
-    except LookupError as error:
-        graph, cause, is_invalid_score = error.args
-        if is_invalid_score:
-            raise InvalidScoreError(f"{_item(graph, batch)}{cause}; no edge is -inf") from None
-        raise ValueError(f"{_item(graph, batch)}there is no spanning tree: {cause}") from None
     # Indexing with () gives a scalar for a single graph, and leaves a batch as it is.
     return heads.reshape(*batch, nodes), totals.reshape(batch)[()]
+
+
+@contextmanager
+def _explaining(batch: tuple[int, ...], hint: str = "") -> Iterator[None]:
+    try:
+        yield
+    except LookupError as error:
+        graph, cause, is_invalid_score = error.args
+        item = _item(graph, batch)
+        if is_invalid_score:
+            raise InvalidScoreError(f"{item}{cause}; no edge is -inf") from None
+        raise ValueError(f"{item}there is no spanning tree: {cause}{hint}") from None
+
+
+def best_edges(edges: Edges, root: int = _FREE_ROOT, *, single: bool) -> tuple[Heads, float]:
+    """Each node's edge, by its place in the list, and the total. A fixed root gets -1."""
+    lacks_roots = root == _FREE_ROOT and not np.any(edges.heads == edges.dependents)
+    hint = ". Pass root=, or store a diagonal entry for each node that may be a root"
+    with _explaining((), hint if lacks_roots else ""):
+        return _core.max_sparse_arborescence(*edges, root, single)
+
+
+def _of_sparse(edges: Edges, root: int, single: bool) -> tuple[Heads, Floats]:
+    if root >= edges.nodes:
+        raise ValueError(f"root {root} is out of range for {edges.nodes} nodes")
+    chosen, total = best_edges(edges, root, single=single)
+    heads = np.arange(edges.nodes, dtype=np.int32)
+    has_edge = chosen >= 0
+    heads[has_edge] = edges.heads[chosen[has_edge]]
+    return heads, cast("Floats", np.float64(total))
 
 
 def _rooting(root: int | None, forest: bool, single_child: bool) -> tuple[int, bool]:

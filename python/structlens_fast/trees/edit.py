@@ -2,39 +2,74 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+import math
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from structlens_fast import _core
-from structlens_fast._arrays import as_array
+from structlens_fast._arrays import slices
 from structlens_fast._checks import as_count, check_choice, thread_count
-from structlens_fast._types import Heads, Integers
-from structlens_fast.trees.heads import as_tree, as_trees
+from structlens_fast._types import Array, Heads, Integers
+from structlens_fast.trees.costs import EditCosts, weights_of
+from structlens_fast.trees.heads import as_trees
+from structlens_fast.trees.labels import Labelled, TreeLike, as_labelled, encode
 
-METHODS = {"zhang-shasha": _core.Distance.ZHANG_SHASHA, "top-down": _core.Distance.TOP_DOWN}
+_ZHANG_SHASHA = "zhang-shasha"
+METHODS = {_ZHANG_SHASHA: _core.Distance.ZHANG_SHASHA, "top-down": _core.Distance.TOP_DOWN}
 MAX_MATRIX_TREES = 10_000
-_ONE_PAIR = np.array([[0, 1]], dtype=np.int64)
+_PAIRS_AT_ONCE = 2**20
+ONE_PAIR = np.array([[0, 1]], dtype=np.int64)
 
 
+@overload
 def tree_edit_distance(
-    a: ArrayLike,
-    b: ArrayLike,
+    a: TreeLike,
+    b: TreeLike,
     *,
     labels_a: Iterable[Hashable] | None = None,
     labels_b: Iterable[Hashable] | None = None,
+    costs: None = None,
     method: str = "zhang-shasha",
     threads: int | None = None,
-) -> int:
+) -> int: ...
+
+
+@overload
+def tree_edit_distance(
+    a: TreeLike,
+    b: TreeLike,
+    *,
+    labels_a: Iterable[Hashable] | None = None,
+    labels_b: Iterable[Hashable] | None = None,
+    costs: EditCosts,
+    method: str = "zhang-shasha",
+    threads: int | None = None,
+) -> float: ...
+
+
+def tree_edit_distance(
+    a: TreeLike,
+    b: TreeLike,
+    *,
+    labels_a: Iterable[Hashable] | None = None,
+    labels_b: Iterable[Hashable] | None = None,
+    costs: EditCosts | None = None,
+    method: str = "zhang-shasha",
+    threads: int | None = None,
+) -> float:
     """The fewest insertions, deletions and renames that turn one ordered tree into another.
 
     Parameters
     ----------
-    a, b : int arrays, shapes [n] and [m]
+    a, b : Tree, or int arrays of shapes [n] and [m]
         Heads. The root may be any node, and children are ordered by index.
     labels_a, labels_b : sequences of hashables, optional
         One per node. By default a node's label is its index.
+    costs : EditCosts, optional
+        Gives the least total cost, as a float. Not for "top-down".
     method : {"zhang-shasha", "top-down"}
         "top-down" is Selkow's distance: the roots are paired, and only whole subtrees are
         inserted or deleted.
@@ -49,37 +84,124 @@ def tree_edit_distance(
     check_choice(method, METHODS, "method")
     if threads is not None:
         as_count(threads, "threads")
-    distance = _core.plain_distance(a, b, labels_a, labels_b, METHODS[method])
-    if distance is not None:
-        return distance
-    a = as_array(a, "a")
-    b = as_array(b, "b")
-    trees = [as_tree(a, "a"), as_tree(b, "b")]
-    labels = []
-    if labels_a is not None or labels_b is not None:
-        codes: dict[Hashable, int] = {}
-        labels = [
-            _encode(labels_a, len(trees[0]), len(a), codes, "labels_a"),
-            _encode(labels_b, len(trees[1]), len(b), codes, "labels_b"),
-        ]
-    return int(_core.tree_distances(trees, labels, _ONE_PAIR, METHODS[method], 1)[0])
+    if costs is None:
+        distance = _core.plain_distance(a, b, labels_a, labels_b, METHODS[method])
+        if distance is not None:
+            return distance
+    firsts = [as_labelled(a, labels_a, "a")]
+    seconds = [as_labelled(b, labels_b, "b")]
+    return _distances(firsts, seconds, costs, method, threads=1).item()
 
 
-def _encode(
-    labels: Iterable[Hashable] | None,
-    nodes: int,
-    padded: int,
-    codes: dict[Hashable, int],
-    name: str,
-) -> Heads:
-    """Each node's label as its number in `codes`, which gains the labels that are new."""
-    if labels is None:
-        labels = range(nodes)
-    # The elements of a tensor hash by identity, so take their values.
-    values = labels.tolist() if hasattr(labels, "tolist") else list(labels)
-    if len(values) not in (nodes, padded):
-        raise ValueError(f"{name} has {len(values)} labels for {nodes} nodes")
-    return np.array([codes.setdefault(label, len(codes)) for label in values[:nodes]], np.int32)
+def tree_edit_mapping(
+    a: TreeLike,
+    b: TreeLike,
+    *,
+    labels_a: Iterable[Hashable] | None = None,
+    labels_b: Iterable[Hashable] | None = None,
+    costs: EditCosts | None = None,
+    method: str = "zhang-shasha",
+    threads: int | None = None,
+) -> tuple[float, Heads]:
+    """The distance, and the nodes that a cheapest edit keeps.
+
+    The arguments are those of `tree_edit_distance`, but the method must be "zhang-shasha".
+
+    Returns
+    -------
+    distance : int, or float with `costs`
+    pairs : int32 array, shape [kept, 2]
+        Rows of (node of `a`, node of `b`), in order of the first. Each is a match or a rename. The
+        other nodes of `a` are deleted, and those of `b` inserted.
+    """
+    check_choice(method, [_ZHANG_SHASHA], "method of a mapping")
+    thread_count(threads)
+    first = as_labelled(a, labels_a, "a")
+    second = as_labelled(b, labels_b, "b")
+    heads = [first.heads, second.heads]
+    if costs is None:
+        return _core.unit_mapping(heads, encode([first, second])[0])
+    check_weighted(heads)
+    distance, pairs = _core.weighted_mapping(heads, *weights_of(costs, [first], [second]))
+    if distance == math.inf:
+        raise ValueError("there is no mapping: every one has an infinite cost")
+    return distance, pairs
+
+
+def tree_edit_cdist(
+    trees_a: Iterable[TreeLike],
+    trees_b: Iterable[TreeLike],
+    *,
+    costs: EditCosts | None = None,
+    method: str = "zhang-shasha",
+    threads: int | None = None,
+) -> Array:
+    """`tree_edit_distance` from each tree of one list to each of another, shared between threads.
+
+    Parameters
+    ----------
+    trees_a, trees_b : iterables of Tree, or of heads
+        Of any sizes.
+    costs : EditCosts, optional
+        Of numbers and functions. A function is called once for all the trees.
+    method : {"zhang-shasha", "top-down"}
+    threads : int, optional
+
+    Returns
+    -------
+    int64 array, or float64 with `costs`, shape [len(trees_a), len(trees_b)]
+    """
+    check_choice(method, METHODS, "method")
+    firsts = [as_labelled(tree, None, f"trees_a[{i}]") for i, tree in enumerate(trees_a)]
+    seconds = [as_labelled(tree, None, f"trees_b[{i}]") for i, tree in enumerate(trees_b)]
+    if len(firsts) * len(seconds) > MAX_MATRIX_TREES**2:
+        raise ValueError(
+            f"a matrix takes at most {MAX_MATRIX_TREES**2:,} pairs, not {len(firsts):,} x "
+            f"{len(seconds):,}"
+        )
+    return _distances(firsts, seconds, costs, method, thread_count(threads))
+
+
+def check_weighted(heads: Sequence[Heads]) -> None:
+    """Refuses two trees that are past the limits, before a caller's functions are called."""
+    _core.check_weighted(heads, ONE_PAIR)
+
+
+def _pairs_in_blocks(rows: int, columns: int) -> Iterator[tuple[slice, Integers]]:
+    """Some rows of a matrix at a time. The columns' trees are numbered after the rows'."""
+    for block in slices(rows, max(_PAIRS_AT_ONCE // columns, 1)):
+        pairs = np.empty((block.stop - block.start, columns, 2), np.int64)
+        pairs[..., 0] = np.arange(block.start, block.stop)[:, None]
+        pairs[..., 1] = np.arange(rows, rows + columns)
+        yield block, pairs.reshape(-1, 2)
+
+
+def _distances(
+    firsts: list[Labelled],
+    seconds: list[Labelled],
+    costs: EditCosts | None,
+    method: str,
+    threads: int,
+) -> Array:
+    if costs is not None and method != _ZHANG_SHASHA:
+        raise ValueError(f'the method "{method}" takes no costs')
+    matrix = np.empty((len(firsts), len(seconds)), np.int64 if costs is None else np.float64)
+    if not matrix.size:
+        return matrix
+    heads = [tree.heads for tree in (*firsts, *seconds)]
+    if costs is None:
+        labels, _ = encode([*firsts, *seconds])
+        for block, pairs in _pairs_in_blocks(*matrix.shape):
+            matrix[block].flat[:] = _core.tree_distances(
+                heads, labels, pairs, METHODS[method], threads
+            )
+        return matrix
+    for _, pairs in _pairs_in_blocks(*matrix.shape):
+        _core.check_weighted(heads, pairs)
+    weights = weights_of(costs, firsts, seconds)
+    for block, pairs in _pairs_in_blocks(*matrix.shape):
+        matrix[block].flat[:] = _core.weighted_distances(heads, *weights, pairs, threads)
+    return matrix
 
 
 def tree_edit_matrix(
@@ -99,51 +221,6 @@ def tree_edit_matrix(
     """
     check_choice(method, METHODS, "method")
     return distance_matrix(as_trees(heads), METHODS[method], threads)
-
-
-def edge_edit_distance(a: ArrayLike, b: ArrayLike) -> int:
-    """The number of (node, head) edges that only one of the two trees has.
-
-    A node whose head changes counts twice, and a root has no edge. Forests are accepted.
-
-    Parameters
-    ----------
-    a, b : int arrays, shapes [n] and [m]
-    """
-    trees = [as_tree(a, "a", forest=True), as_tree(b, "b", forest=True)]
-    return int(_core.tree_distances(trees, [], _ONE_PAIR, _core.Distance.EDGES, 1)[0])
-
-
-def edge_edit_matrix(heads: ArrayLike, *, threads: int | None = None) -> Integers:
-    """`edge_edit_distance` between every two rows of `heads`.
-
-    Parameters
-    ----------
-    heads : int array, shape [layers, n]
-    threads : int, optional
-
-    Returns
-    -------
-    int64 array, shape [layers, layers]
-    """
-    return distance_matrix(as_trees(heads, forest=True), _core.Distance.EDGES, threads)
-
-
-def edge_diff(a: ArrayLike, b: ArrayLike) -> tuple[Heads, Heads]:
-    """The edges that are removed from `a`, and added, to give `b`.
-
-    Parameters
-    ----------
-    a, b : int arrays, shapes [n] and [m]
-
-    Returns
-    -------
-    removed, added : int32 arrays, shape [edges, 2]
-        Rows of (node, head), in order of node.
-    """
-    first = as_tree(a, "a", forest=True)
-    second = as_tree(b, "b", forest=True)
-    return _core.edges_only_in(first, second), _core.edges_only_in(second, first)
 
 
 def distance_matrix(

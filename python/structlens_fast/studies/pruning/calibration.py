@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass, replace
 
@@ -28,6 +29,7 @@ _TEXTS_PER_REPLY = 3
 _REQUEST_TOKENS = 24
 _VERDICT_WINDOWS = 8
 _TOKENS_OF_AN_OVERLAP = 16
+_SEED_OF_MORE = 3  # past those of the other draws
 
 
 def _runs_of_tokens(ids: Ids, length: int) -> set[tuple[int, ...]]:
@@ -118,18 +120,36 @@ class Calibration:
         encoder = Encoder.of(loaded, self.source.wording)
         wanted = len(self.windows) + _VERDICT_WINDOWS
         others = sampled_windows(encoder, self.source.texts, wanted, self.seed + 1)
-        fresh = [ids for ids in others if not self._overlaps(encoder, ids)]
+        fresh = self._apart(encoder, others, self.windows)
         if fresh:
             return fresh[:_VERDICT_WINDOWS], "other calibration text"
         starts = [self.fit[0][:_OWN_TEXT_START]] * _VERDICT_WINDOWS
         written = self._continued(loaded, starts, self.seed + 2, progress)
         return written, "the dense model's own text, as the calibration text had none to spare"
 
-    def _overlaps(self, encoder: Encoder, ids: Ids) -> bool:
-        if ids in self.windows:
-            return True
+    def more(self, loaded: Loaded, count: int, apart_from: Windows) -> Windows:
+        """Up to `count` windows to fit on, which share nothing with the held-out ones either."""
+        encoder = Encoder.of(loaded, self.source.wording)
+        others = sampled_windows(encoder, self.source.texts, count, self.seed + _SEED_OF_MORE)
+        return self._apart(encoder, others, [*self.held_out, *apart_from]) or self.fit
+
+    def fitted_on(self, windows: Windows, count: int) -> Calibration:
+        """One whose own text has `count` rows, which start as `windows` do and go on anew."""
+        fit = list(itertools.islice(itertools.cycle(windows), count))
+        return replace(self, fit=fit, source=replace(self.source, seed=self.seed + _SEED_OF_MORE))
+
+    def _apart(self, encoder: Encoder, windows: Windows, taken: Windows) -> Windows:
+        """Those of the `windows` that share no run of tokens with one that is `taken`."""
+        windows = [ids for ids in windows if ids not in taken]
         if not all(isinstance(text, str) for text in self.source.texts):
-            return False  # chats share their template, and are always cut at the same places
-        length = min(_TOKENS_OF_AN_OVERLAP, len(ids) - len(encoder.prefix))
-        own = _runs_of_tokens(ids[len(encoder.prefix) :], length)
-        return any(own & _runs_of_tokens(window, length) for window in self.windows)
+            return windows  # chats share their template, and are always cut at the same places
+        runs_by_length: dict[int, set[tuple[int, ...]]] = {}
+        apart = []
+        for ids in windows:
+            own = ids[len(encoder.prefix) :]
+            length = min(_TOKENS_OF_AN_OVERLAP, len(own))
+            if length not in runs_by_length:
+                runs_by_length[length] = {run for x in taken for run in _runs_of_tokens(x, length)}
+            if runs_by_length[length].isdisjoint(_runs_of_tokens(own, length)):
+                apart.append(ids)
+        return apart

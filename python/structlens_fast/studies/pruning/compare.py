@@ -14,9 +14,9 @@ from structlens_fast.results.evaluation import Evaluation
 from structlens_fast.runs.run import Run, fingerprint
 from structlens_fast.studies.pruning.calibration import Calibration, CalibrationText
 from structlens_fast.studies.pruning.plan import Plan
-from structlens_fast.studies.pruning.probes import COPYING
 from structlens_fast.studies.pruning.pruner import Pruner
 from structlens_fast.studies.pruning.verdict import accuracy, verdict_items
+from structlens_fast.studies.scoring.probes import COPYING
 from structlens_fast.studies.scoring.sheet import Sheet
 from structlens_fast.studies.scoring.task import Protocol
 

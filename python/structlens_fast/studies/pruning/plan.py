@@ -14,6 +14,7 @@ AUTO = "auto"
 SLEB = "sleb"
 PAPER_SAMPLES = 10
 DEFAULT_SAMPLES = 64
+MAX_HEAL_TOKENS = 10**9
 
 
 def as_blocks(blocks: Iterable[int]) -> tuple[int, ...]:
@@ -32,6 +33,7 @@ class Plan:
     blocks: tuple[int, ...] | None = None
     keep: tuple[int, ...] = ()
     max_kl: float | None = None
+    heal_tokens: int = 0
 
     def __post_init__(self) -> None:
         check_choice(self.metric, (AUTO, *METRICS, SLEB), "metric")
@@ -48,13 +50,17 @@ class Plan:
             raise ValueError("a block cannot be both removed and kept")
         if self.count is not None:
             as_count(self.count, "count")
+        if as_count(self.heal_tokens, "heal_tokens", minimum=0) > MAX_HEAL_TOKENS:
+            raise ValueError(
+                f"heal_tokens is at most {MAX_HEAL_TOKENS:,}, not {self.heal_tokens:,}"
+            )
         if self.ratio is not None and not 0 < self.ratio < 1:
             raise ValueError(f"ratio must lie between 0 and 1, not {self.ratio}")
 
     @property
     def measures_loss(self) -> bool:
         """Whether it needs held-out text, which the paper's method does not."""
-        return self.repair or self.metric == AUTO
+        return self.repair or self.metric == AUTO or self.heal_tokens > 0
 
     @property
     def default_samples(self) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import cached_property, partial
 
 import numpy as np
@@ -22,16 +23,18 @@ from structlens_fast.models.removal import Removal
 from structlens_fast.models.spans import Spans
 from structlens_fast.models.types import Windows
 from structlens_fast.models.wrappers import refuse_adapters
+from structlens_fast.runs import ranks
 from structlens_fast.runs.run import Run
 from structlens_fast.studies.pruning import selection
 from structlens_fast.studies.pruning.calibration import Calibration
 from structlens_fast.studies.pruning.cursor import Cursor
+from structlens_fast.studies.pruning.healing import Healer
 from structlens_fast.studies.pruning.journal import Journal
 from structlens_fast.studies.pruning.plan import AUTO, PAPER_SAMPLES, SLEB, Plan
-from structlens_fast.studies.pruning.probes import Item, Probes
 from structlens_fast.studies.pruning.repair import Repairer
 from structlens_fast.studies.pruning.search import Blocks, Rules, Search
 from structlens_fast.studies.pruning.trials import Mix, Score, Trials
+from structlens_fast.studies.scoring.probes import Item, Probes
 
 _PROBE_TOKENS = 16
 _PROBES_IN_THE_REPAIR = 8  # of each task
@@ -96,18 +99,31 @@ class Pruner:
             Removal(self._model, plan.blocks).check()
         elif plan.max_kl is None and count > self.depth - len(self._barred(plan)):
             raise ValueError(f"this model cannot lose {count} blocks")
+        if plan.heal_tokens:
+            self.healer([], Edits()).check()
 
-    def apply(self, plan: Plan, edits: Edits, journal: Journal | None = None) -> JsonObject:
+    def healer(self, removed: list[int], edits: Edits) -> Healer:
+        return Healer(self._spans, self._predictor, removed, edits, self._calibration.seed)
+
+    def apply(
+        self,
+        plan: Plan,
+        edits: Edits,
+        journal: Journal | None = None,
+        heal: Callable[[Healer], JsonObject] | None = None,
+    ) -> JsonObject:
         """Prunes the model through `edits`, and returns the record of what was done."""
         self.check(plan)
         journal = journal or Journal()
         repairer = self._repairer if plan.repair else None
-        removed, reasons = self._choose(plan, repairer, journal)
+        removed, reasons = ranks.leaders(self._choose(plan, repairer, journal))
         removal = Removal(self._model, removed)
         removal.check()
         record = {"removed": removed, "metric": plan.metric, "repaired_blocks": [], **reasons}
         if repairer:
             record |= self._repair(repairer, removed, plan, edits, journal)
+        if heal:
+            record["healing"] = heal(self.healer(removed, edits))
         removal.apply(edits)
         return record
 
@@ -138,8 +154,9 @@ class Pruner:
         if repairer.projections:
             return repairer
         notice(
-            f"this {self._model.config.model_type} model cannot take the repair: its blocks do "
-            "not end in a plain, unquantised linear map. Pruning without repair"
+            f"this {self._model.config.model_type} model cannot take the repair: its weights are "
+            "quantised or offloaded, or its blocks end in a way that no correction folds into. "
+            "Pruning without repair"
         )
         return None
 
@@ -238,7 +255,7 @@ class Pruner:
             windows = [*self._calibration.fit, *own_text, *(item.ids for item in probes)]
             repaired = repairer.repair(removed, windows, trial, progress=self._run.progress)
             with_repair = self._held_out_loss(removed)
-            if with_repair < without_repair:
+            if ranks.leaders(with_repair < without_repair):
                 trial.hand_to(edits)
             else:
                 notice("the repair did not lower the held-out loss, so it is left out")

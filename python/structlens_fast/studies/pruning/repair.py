@@ -3,7 +3,7 @@
 The dense and the pruned model advance together, a block at a time, and ridge regressions predict
 what the pruned state lacks of the dense one. Before each gap, the MLP's inner activations predict
 the dense state after the gap. In each later block, the attention heads' outputs predict the dense
-state after that attention. Each map is added to the output projection that reads those features.
+state after that attention. Each map is folded into the weights that read those features.
 Refitting the later MLPs too lowers the squared error but raises the loss, so they are left alone.
 """
 
@@ -16,7 +16,8 @@ import torch
 
 from structlens_fast.feedback import Progress, no_progress
 from structlens_fast.models.edits import Edits
-from structlens_fast.models.projections import BlockProjections, Projection, find_projections
+from structlens_fast.models.folds import Fold, NormGains
+from structlens_fast.models.projections import BlockProjections, find_projections
 from structlens_fast.models.spans import Spans
 from structlens_fast.models.types import Ids, Windows
 from structlens_fast.studies.least_squares import LEAST_LENGTH, NormalEquations
@@ -30,9 +31,10 @@ _LEAST_ENERGY = 1e-30  # keeps the equations solvable if every feature is zero
 
 
 class _Regression:
-    """Predicts, from features, what states lack of their targets."""
+    """Predicts, from a fold's features, what states lack of their targets."""
 
-    def __init__(self) -> None:
+    def __init__(self, fold: Fold) -> None:
+        self._fold = fold
         self._equations = NormalEquations()
 
     def add(self, features: torch.Tensor, states: torch.Tensor, targets: torch.Tensor) -> None:
@@ -42,12 +44,16 @@ class _Regression:
         weights = 1 / targets.norm(dim=-1, keepdim=True).clamp(min=LEAST_LENGTH)
         self._equations.add(features, targets - states, weights)
 
-    def solve(self, ridge: float) -> torch.Tensor:
+    def fold_in(self, ridge: float, edits: Edits) -> None:
         gram, cross = self._equations.in_float64()
         energy = gram.diagonal() + gram.diagonal().median() + _LEAST_ENERGY
-        features_per_token = len(gram) / self._equations.rows
-        gram.diagonal().add_(energy * (ridge * features_per_token + _LEAST_RIDGE))
-        return torch.linalg.solve(gram, cross).float().to(self._equations.device)
+        if isinstance(self._fold, NormGains):  # one unknown for each channel needs little ridge
+            correction = cross.diagonal() / (gram.diagonal() + energy * _LEAST_RIDGE)
+        else:
+            features_per_token = len(gram) / self._equations.rows
+            gram.diagonal().add_(energy * (ridge * features_per_token + _LEAST_RIDGE))
+            correction = torch.linalg.solve(gram, cross)
+        self._fold.add(correction.float().to(self._equations.device), edits)
 
 
 class Repairer:
@@ -72,31 +78,33 @@ class Repairer:
     def fit_gap(self, pruned: Cursor, dense: Cursor, edits: Edits) -> None:
         """Edits the MLP of the block at `pruned`, so that its output comes closer to `dense`."""
         block = pruned.layer
-        mlp = self.projections[block].mlp
-        regression = _Regression()
-        for rows, state, target in zip(pruned.batches, pruned.states, dense.states, strict=True):
-            with mlp.recording() as call:
-                output = self._spans.advance(rows, state, block, block + 1)
-            regression.add(call.features, output, target)
-        mlp.add(regression.solve(GAP_RIDGE), edits)
+        for fold in self.projections[block].mlp:
+            regression = _Regression(fold)
+            for index, rows in enumerate(pruned.batches):
+                with fold.recording() as call:
+                    output = self._spans.advance(rows, pruned.states[index], block, block + 1)
+                regression.add(call.features, output, dense.states[index])
+            regression.fold_in(GAP_RIDGE, edits)
 
-    def _fit_attention(
-        self, attention: Projection, pruned: Cursor, dense: Cursor, edits: Edits
-    ) -> None:
+    def _fit_attention(self, pruned: Cursor, dense: Cursor, edits: Edits) -> None:
         """Edits the attention of the block at both cursors, and takes `dense` through it first."""
         block = pruned.layer
-        regression = _Regression()
-        for index, rows in enumerate(pruned.batches):
+        folds = self.projections[block].attention
+        targets = []
+        for index, rows in enumerate(dense.batches):
             dense_input = dense.states[index]
-            with attention.recording() as call:
+            with folds[0].recording() as call:
                 dense.states[index] = self._spans.advance(rows, dense_input, block, block + 1)
-            target = dense_input.flatten(0, -2).to(call.update) + call.update
-            with attention.recording() as call:
-                self._spans.advance_to(attention.module, rows, pruned.states[index], block)
-            state = pruned.states[index].flatten(0, -2).to(call.update) + call.update
-            regression.add(call.features, state, target)
+            targets.append(dense_input.flatten(0, -2).to(call.update) + call.update)
         dense.jump_to(block + 1)
-        attention.add(regression.solve(ATTENTION_RIDGE), edits)
+        for fold in folds:
+            regression = _Regression(fold)
+            for rows, state, target in zip(pruned.batches, pruned.states, targets, strict=True):
+                with fold.recording() as call:
+                    self._spans.advance_to(fold.module, rows, state, block)
+                after = state.flatten(0, -2).to(call.update) + call.update
+                regression.add(call.features, after, target)
+            regression.fold_in(ATTENTION_RIDGE, edits)
 
     def repair(
         self,
@@ -111,11 +119,8 @@ class Repairer:
         kept = [block for block in range(depth) if block not in removed]
         editable = [block for block in kept if block in self.projections]
         before_gaps = {block for block in editable if block + 1 in removed}
-        attentions = {}
-        for block in editable:
-            attention = self.projections[block].attention
-            if attention is not None and block > min(removed):
-                attentions[block] = attention
+        after_a_gap = [block for block in editable if block > min(removed)]
+        attentions = {block for block in after_a_gap if self.projections[block].attention}
         edited = sorted({*before_gaps, *attentions})
         if not edited:
             return []
@@ -132,7 +137,7 @@ class Repairer:
             # `dense` passes each block before that block is edited.
             if block in attentions:
                 dense.advance_to(block)
-                self._fit_attention(attentions[block], pruned, dense, edits)
+                self._fit_attention(pruned, dense, edits)
             if block in before_gaps:
                 dense.advance_to(following)
                 self.fit_gap(pruned, dense, edits)

@@ -16,9 +16,9 @@ from structlens_fast.models.predictor import Predictor
 from structlens_fast.models.spans import Spans
 from structlens_fast.models.types import Windows
 from structlens_fast.studies.pruning.cursor import Cursor
-from structlens_fast.studies.pruning.outcomes import Outcome, item_logits, outcome_of
-from structlens_fast.studies.pruning.probes import Item
 from structlens_fast.studies.pruning.repair import Repairer
+from structlens_fast.studies.scoring.outcomes import Outcome, item_logits, outcome_of
+from structlens_fast.studies.scoring.probes import Item
 
 # A lost ability costs several nats on the probes, and a block about a tenth of one on text. At this
 # weight, a collapse outweighs any one choice of block, and a slight weakening does not.

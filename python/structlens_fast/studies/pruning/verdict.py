@@ -15,8 +15,8 @@ from structlens_fast.models.loading import Loaded
 from structlens_fast.models.predictor import Predictor
 from structlens_fast.models.scoring import cache_bytes_per_token
 from structlens_fast.models.types import Ids, Windows
-from structlens_fast.studies.pruning.outcomes import item_logits, outcome_of, right_answers
-from structlens_fast.studies.pruning.probes import PRACTISED, UNSEEN, Item, Probes
+from structlens_fast.studies.scoring.outcomes import item_logits, outcome_of, right_answers
+from structlens_fast.studies.scoring.probes import PRACTISED, UNSEEN, Item, Probes
 
 _ITEMS_PER_TASK = 8
 _TIMED_STEPS = 16

@@ -1,4 +1,4 @@
-"""A table of scores, with a row for each model and a column for each corpus."""
+"""A table of scores, with a row for each model and a column for each corpus or probe."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from structlens_fast.storage.results_folder import (
     pack_json,
     unpack_json,
 )
+from structlens_fast.studies.scoring.fidelity import PROBES, against, probe_task
 from structlens_fast.studies.scoring.questions import question_task
 from structlens_fast.studies.scoring.summaries import summary_task
 from structlens_fast.studies.scoring.task import Protocol, Task
@@ -32,10 +33,10 @@ _TASKS = {
 }
 
 
-def _score(loaded: Loaded, task: Task, protocol: Protocol, run: Run) -> Record:
+def _score(loaded: Loaded, task: Task, settings: JsonObject, run: Run) -> Record:
     """Per item: the summed loss, the tokens scored, and the accuracy or ROUGE-L if there is one."""
     inputs = fingerprint(task.inputs)
-    settings = {**loaded.identity(), **protocol.settings(), "inputs": inputs}
+    settings = {**loaded.identity(), **settings, "inputs": inputs}
 
     def compute(batch: Batch) -> list[Record]:
         return [score.to_record() for score in task.score(batch)]
@@ -66,9 +67,13 @@ class Sheet:
     def __init__(
         self, corpora: list[Corpus], protocol: Protocol, rows: int, about: JsonObject, run: Run
     ) -> None:
-        names = [corpus.name for corpus in corpora]
-        settings = {**about, "data": names, **protocol.settings()}
-        self._manifest = Manifest(Evaluation.kind, settings, rows * len(corpora))
+        if protocol.kl and not any(corpus.kind in ("texts", "chats") for corpus in corpora):
+            raise ValueError("KL is measured on texts and chats, and the data has neither")
+        self._probes = PROBES if protocol.probes else ()
+        self._names = [*(corpus.name for corpus in corpora), *self._probes]
+        settings = {**about, "data": self._names, **protocol.settings()}
+        self._manifest = Manifest(Evaluation.kind, settings, rows * len(self._names))
+        self._reference: Loaded | None = None
         self._corpora = corpora
         self._protocol = protocol
         self._run = run
@@ -77,15 +82,21 @@ class Sheet:
 
     def add_row(self, loaded: Loaded, model: JsonObject, baseline: int | None) -> None:
         """Scores a model, which `model` describes, for testing against the row `baseline`."""
-        row = len(self._records) // len(self._corpora)
+        row = len(self._records) // len(self._names)
         # Every corpus is checked before the first is scored.
         tasks = [_TASKS[corpus.kind](loaded, corpus, self._protocol) for corpus in self._corpora]
+        tasks += [probe_task(loaded, name, self._protocol) for name in self._probes]
+        settings = self._protocol.settings()
+        if self._protocol.kl:
+            self._reference = self._reference or loaded
+            settings["reference"] = self._reference.identity()
+            tasks = [against(self._reference, loaded, x) if x.predicted else x for x in tasks]
         if row == 0:  # only now, so that a model that fails to load leaves no folder
             self._store = self._run.open_store(self._manifest)
-        for column, corpus in enumerate(self._corpora):
-            cell = self._run.part(f"{row}-{column}")
-            scores = _score(loaded, tasks[column], self._protocol, cell)
-            _notice_unreadable(model["name"], corpus, scores)
+        for column, task in enumerate(tasks):
+            scores = _score(loaded, task, settings, self._run.part(f"{row}-{column}"))
+            if column < len(self._corpora):
+                _notice_unreadable(model["name"], self._corpora[column], scores)
             record = cell_record(scores, row, column, {**model, "baseline": baseline})
             if self._store and ranks.is_leader():
                 self._store.write(len(self._records), record)

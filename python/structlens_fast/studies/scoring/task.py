@@ -13,6 +13,7 @@ from structlens_fast._types import JsonObject
 from structlens_fast.models.text.encoder import Wording
 from structlens_fast.runs.batches import Batch, one_by_one
 from structlens_fast.storage.results_folder import Record, pack_json
+from structlens_fast.studies.scoring.probes import Item
 
 _LONGEST_EXAMPLE = 80  # characters
 
@@ -28,6 +29,8 @@ class Protocol:
     chat: bool = False
     seed: int = 42
     chat_options: Mapping[str, object] | None = None
+    kl: bool = False
+    probes: bool = False
 
     def __post_init__(self) -> None:
         as_count(self.shots, "shots", minimum=0)
@@ -44,6 +47,9 @@ class Protocol:
     def settings(self) -> JsonObject:
         settings = asdict(self)
         del settings["chat_options"]
+        for name in ("kl", "probes"):  # a folder from before these options must still resume
+            if not settings[name]:
+                del settings[name]
         return settings | self.wording.settings()
 
 
@@ -66,11 +72,15 @@ class ItemScore(NamedTuple):
 
 
 class Task(NamedTuple):
-    """What the model reads for each item, and the function that scores one of the `batches`."""
+    """What the model reads for each item, and the function that scores one of the `batches`.
+
+    A task of running text also has each item with its scored tokens, as `predicted`.
+    """
 
     inputs: Sequence[object]
     batches: list[Batch]
     score: Callable[[Batch], list[ItemScore]]
+    predicted: Sequence[Item] = ()
 
     @classmethod
     def item_by_item(cls, inputs: Sequence[object], score: Callable[[int], ItemScore]) -> Task:

@@ -9,8 +9,8 @@ from structlens_fast.models.loading import Loaded
 from structlens_fast.models.scoring import summed_loss, total_losses
 from structlens_fast.models.text.encoder import Encoder, Wording
 from structlens_fast.models.text.windows import all_windows
-from structlens_fast.models.types import Ids
 from structlens_fast.runs.batches import Batch, window_batches
+from structlens_fast.studies.scoring.probes import Item
 from structlens_fast.studies.scoring.task import ItemScore, Protocol, Task
 
 DEFAULT_WINDOW = 512
@@ -29,14 +29,15 @@ def text_task(loaded: Loaded, corpus: Corpus, protocol: Protocol) -> Task:
         tokens = len(rows[0]) - unscored
         return [ItemScore(loss, tokens) for loss in total_losses(loaded.predictor, rows, tokens)]
 
-    return Task(windows, window_batches(loaded.model, windows), score)
+    predicted = [Item(ids, list(range(unscored, len(ids)))) for ids in windows]
+    return Task(windows, window_batches(loaded.model, windows), score, predicted)
 
 
 def chat_task(loaded: Loaded, corpus: Corpus, protocol: Protocol) -> Task:
     """A long chat loses its end, since each reply needs all that came before it."""
     encoder = Encoder.of(loaded, protocol.wording)
     chats = draw(corpus.items, protocol.samples, protocol.seed)
-    inputs: list[tuple[Ids, list[int]]] = []
+    inputs: list[Item] = []
     cut = 0
     for chat in chats:
         whole = encoder.opening(encoder.render(chat.messages))
@@ -46,7 +47,7 @@ def chat_task(loaded: Loaded, corpus: Corpus, protocol: Protocol) -> Task:
         spans = encoder.reply_spans(chat.messages)
         scored = [at for span in spans for at in range(len(ids))[span] if at > 0]
         if scored:
-            inputs.append((ids, scored))
+            inputs.append(Item(ids, scored))
     if not inputs:
         raise ValueError(f"no chat in {corpus.name} has a reply to score within the token limit")
     if cut:
@@ -61,4 +62,4 @@ def chat_task(loaded: Loaded, corpus: Corpus, protocol: Protocol) -> Task:
         rows = [at - 1 - first_row for at in scored]
         return ItemScore(summed_loss(logits[rows], [ids[at] for at in scored]), len(scored))
 
-    return Task.item_by_item(inputs, score)
+    return Task.item_by_item(inputs, score)._replace(predicted=inputs)

@@ -46,7 +46,7 @@ function drawArcs(pane) {
   const { heads, layer } = pane;
   const classOf = pane.colouring(layer);
   const compared = pane.comparedWith(layer).heads;
-  const paths = { dropped: "", kept: "", changed: "", other: "", previous: "", copy: "", root: "", focus: "" };
+  const paths = { dropped: "", kept: "", changed: "", renamed: "", inserted: "", other: "", previous: "", copy: "", root: "", focus: "" };
   for (let token = layout.first; token <= layout.last; token++) {
     const name = classOf(token);
     paths[name] += layout.arc(token, heads[token], ARC_BASE, ARC_RISE);

@@ -53,6 +53,10 @@ function tokenLabel(token) {
 
 const KIND_NAMES = { root: "to the root", copy: "to a copy", previous: "to the previous token", other: "other" };
 
+// What a cheapest edit of the layer before does to a token. It deletes as many as it inserts.
+const EDIT_CLASSES = { k: "kept", r: "renamed", i: "inserted" };
+const EDIT_NAMES = { kept: "kept", renamed: "renamed from another token", inserted: "inserted" };
+
 function edgeKind(token, head) {
   if (head === 0 || head === token) return "root";
   if (sample.firstCopies[token] === sample.firstCopies[head]) return "copy";

@@ -22,6 +22,10 @@ function drawHeading(pane) {
   const changed = heads.filter((head, token) => head !== compared.heads[token]).length;
   pane.part("name").textContent = isDiff ? `${data.runs[pane.run].name}, layer ${layer}` : `Layer ${layer}`;
   pane.part("changes").textContent = `${counted(changed)} of ${counted(sample.length - 1)} heads differ from ${compared.name}`;
+  if (view.colour !== "edit") return;
+  const [renamed, inserted] = ["r", "i"].map((letter) => sample.edits[layer].split(letter).length - 1);
+  pane.part("changes").textContent = `${counted(renamed + 2 * inserted)} edits from ${compared.name}: ` +
+    `${counted(renamed)} renamed, ${counted(inserted)} deleted, ${counted(inserted)} inserted`;
 }
 
 function drawControls() {
@@ -33,7 +37,7 @@ function drawControls() {
   if (byId("search").value !== view.find) byId("search").value = view.find;
   const place = matches.findIndex((tokens) => tokens.at(-1) === view.token);
   byId("matches").textContent = view.find ? `${place < 0 ? "" : `${place + 1} of `}${matches.length} found` : "";
-  const legend = view.colour === "kind" ? KIND_NAMES : { changed: "another head", kept: "the same head" };
+  const legend = { kind: KIND_NAMES, edit: EDIT_NAMES }[view.colour] ?? { changed: "another head", kept: "the same head" };
   byId("legend").replaceChildren();
   for (const [name, text] of Object.entries(legend)) add(byId("legend"), "span", { class: name }, text);
 }

@@ -7,7 +7,7 @@ function rgbOf(name) {
 
 // Where several tokens share a pixel, it gets their mean colour.
 function paintOverview(pane, canvas, columns) {
-  const names = [...Object.keys(KIND_NAMES), "changed"];
+  const names = [...Object.keys(KIND_NAMES), "changed", "renamed", "inserted"];
   const palette = Object.fromEntries(names.map((name) => [name, rgbOf(name)]));
   palette.kept = rgbOf("rule");
   const image = new ImageData(columns, pane.trees.length);

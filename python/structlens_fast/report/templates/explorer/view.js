@@ -111,7 +111,7 @@ class Pane {
       const other = layer === this.layer ? this.otherPane.layer : alignedLayer(this.side, layer);
       return { heads: this.otherPane.trees[other], name: `the other model's layer ${other}` };
     }
-    const other = (isDiff ? null : view.against) ?? Math.max(layer - 1, 0);
+    const other = (isDiff || view.colour === "edit" ? null : view.against) ?? Math.max(layer - 1, 0);
     return { heads: this.trees[other], name: `layer ${other}` };
   }
 
@@ -119,6 +119,7 @@ class Pane {
   colouring(layer) {
     const heads = this.trees[layer];
     if (view.colour === "kind") return (token) => edgeKind(token, heads[token]);
+    if (view.colour === "edit") return (token) => EDIT_CLASSES[sample.edits[layer][token]];
     const compared = this.comparedWith(layer).heads;
     return (token) => (heads[token] === compared[token] ? "kept" : "changed");
   }

@@ -9,7 +9,7 @@ import torch
 from structlens_fast._arrays import slices
 from structlens_fast.models.predictor import Predictor
 from structlens_fast.models.scoring import summed_loss
-from structlens_fast.studies.pruning.probes import Item
+from structlens_fast.studies.scoring.probes import Item
 
 _ROWS_AT_ONCE = 256  # tokens whose logits are widened to float32
 

@@ -1,0 +1,160 @@
+"""Replaces zss 1.2.0. Its nodes work here, and so do any others."""
+
+from __future__ import annotations
+
+import importlib
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import ClassVar, TypeAlias
+
+from structlens_fast.compat._edits import Edit, Pair, Problem, UserNode, are_plain
+from structlens_fast.trees.costs import EditCosts, Label
+from structlens_fast.trees.nested import flatten
+
+__all__ = ["Node", "Operation", "distance", "simple_distance"]
+
+Children: TypeAlias = Callable[[UserNode], Iterable[UserNode]]
+LabelDistance: TypeAlias = Callable[[Label, Label], float]
+
+
+class Node:
+    """Nodes are equal if their labels are."""
+
+    def __init__(self, label: Label, children: list[Node] | None = None) -> None:
+        self.label = label
+        self.children = children or []
+
+    @staticmethod
+    def get_children(node: Node) -> list[Node]:
+        return node.children
+
+    @staticmethod
+    def get_label(node: Node) -> Label:
+        return node.label
+
+    def addkid(self, node: Node, before: bool = False) -> Node:
+        """Adds a last child, or a first one, and returns this node."""
+        self.children.insert(0 if before else len(self.children), node)
+        return self
+
+    def _preorder(self) -> list[Node]:
+        return flatten(self, Node.get_children)[1]
+
+    def get(self, label: Label) -> Node | None:
+        """The first node with this label, in preorder."""
+        return next((node for node in self._preorder() if node.label == label), None)
+
+    def iter(self) -> Iterator[Node]:
+        """Breadth first."""
+        waiting = deque([self])
+        while waiting:
+            waiting.extend(waiting[0].children)
+            yield waiting.popleft()
+
+    def __contains__(self, wanted: Label) -> bool:
+        return self.get(getattr(wanted, "label", wanted)) is not None
+
+    def __eq__(self, other: object) -> bool:
+        return self.label == other.label if isinstance(other, Node) else NotImplemented
+
+    def __repr__(self) -> str:
+        return f"<Node {self.label}>"
+
+    def __str__(self) -> str:
+        return "\n".join(f"{len(node.children)}:{node.label}" for node in self._preorder())
+
+
+@dataclass(repr=False)
+class Operation:
+    """`arg1` is a node of the first tree and `arg2` one of the second, or None."""
+
+    remove: ClassVar[int] = 0
+    insert: ClassVar[int] = 1
+    update: ClassVar[int] = 2
+    match: ClassVar[int] = 3
+
+    type: int
+    arg1: UserNode = None
+    arg2: UserNode = None
+
+    def __repr__(self) -> str:
+        return f"<Operation {('Remove', 'Insert', 'Update', 'Match')[self.type]}>"
+
+
+def _differ(a: Label, b: Label) -> int:
+    return 0 if a == b else 1
+
+
+@cache
+def _default_label_distance() -> LabelDistance:
+    """As in zss, it depends on what is installed."""
+    for package, function in (("editdist", "distance"), ("editdistance", "eval")):
+        with suppress(ImportError):
+            return getattr(importlib.import_module(package), function)
+    return _differ
+
+
+def _operation(problem: Problem, edit: Edit) -> Operation:
+    if edit.first is None:
+        kind = Operation.insert
+    elif edit.second is None:
+        kind = Operation.remove
+    else:
+        kind = Operation.match if problem.is_free(edit.first, edit.second) else Operation.update
+    return Operation(kind, *problem.nodes_of(edit))
+
+
+def _solve(problem: Problem, return_operations: bool) -> float | tuple[float, list[Operation]]:
+    if not return_operations:
+        return float(problem.distance())
+    cost, edits = problem.script()
+    return float(cost), [_operation(problem, edit) for edit in edits]
+
+
+def simple_distance(
+    A: UserNode,
+    B: UserNode,
+    get_children: Children = Node.get_children,
+    get_label: Callable[[UserNode], Label] = Node.get_label,
+    label_dist: LabelDistance | None = None,
+    return_operations: bool = False,
+) -> float | tuple[float, list[Operation]]:
+    """The distance. Inserting a label x costs `label_dist("", x)`, and removing it the reverse.
+
+    By default `label_dist` is the strings' edit distance if editdist or editdistance is installed,
+    and otherwise 0 or 1.
+    """
+    between = label_dist or _default_label_distance()
+    pair = Pair(A, B, get_children)
+    labels_a = [get_label(node) for node in pair.nodes_a]
+    labels_b = [get_label(node) for node in pair.nodes_b]
+    if not are_plain([*labels_a, *labels_b]):
+        problem = pair.with_node_costs(
+            lambda node: between(get_label(node), ""),
+            lambda node: between("", get_label(node)),
+            lambda a, b: between(get_label(a), get_label(b)),
+        )
+    elif between is _differ and "" not in labels_a and "" not in labels_b:
+        problem = Problem(pair, None, labels_a, labels_b)
+    else:
+        known = cache(between)
+        costs = EditCosts(lambda label: known(label, ""), lambda label: known("", label), known)
+        problem = Problem(pair, costs, labels_a, labels_b)
+    return _solve(problem, return_operations)
+
+
+def distance(
+    A: UserNode,
+    B: UserNode,
+    get_children: Children,
+    insert_cost: Callable[[UserNode], float],
+    remove_cost: Callable[[UserNode], float],
+    update_cost: Callable[[UserNode, UserNode], float],
+    return_operations: bool = False,
+) -> float | tuple[float, list[Operation]]:
+    """The distance with costs of nodes, and if asked, operations that cover every node."""
+    problem = Pair(A, B, get_children).with_node_costs(remove_cost, insert_cost, update_cost)
+    return _solve(problem, return_operations)

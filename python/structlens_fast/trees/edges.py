@@ -1,0 +1,55 @@
+"""The edges in which trees differ."""
+
+from __future__ import annotations
+
+from numpy.typing import ArrayLike
+
+from structlens_fast import _core
+from structlens_fast._types import Heads, Integers
+from structlens_fast.trees.edit import ONE_PAIR, distance_matrix
+from structlens_fast.trees.heads import as_tree, as_trees
+
+
+def edge_edit_distance(a: ArrayLike, b: ArrayLike) -> int:
+    """The number of (node, head) edges that only one of the two trees has.
+
+    A node whose head changes counts twice, and a root has no edge. Forests are accepted.
+
+    Parameters
+    ----------
+    a, b : int arrays, shapes [n] and [m]
+    """
+    trees = [as_tree(a, "a", forest=True), as_tree(b, "b", forest=True)]
+    return int(_core.tree_distances(trees, [], ONE_PAIR, _core.Distance.EDGES, 1)[0])
+
+
+def edge_edit_matrix(heads: ArrayLike, *, threads: int | None = None) -> Integers:
+    """`edge_edit_distance` between every two rows of `heads`.
+
+    Parameters
+    ----------
+    heads : int array, shape [layers, n]
+    threads : int, optional
+
+    Returns
+    -------
+    int64 array, shape [layers, layers]
+    """
+    return distance_matrix(as_trees(heads, forest=True), _core.Distance.EDGES, threads)
+
+
+def edge_diff(a: ArrayLike, b: ArrayLike) -> tuple[Heads, Heads]:
+    """The edges that are removed from `a`, and added, to give `b`.
+
+    Parameters
+    ----------
+    a, b : int arrays, shapes [n] and [m]
+
+    Returns
+    -------
+    removed, added : int32 arrays, shape [edges, 2]
+        Rows of (node, head), in order of node.
+    """
+    first = as_tree(a, "a", forest=True)
+    second = as_tree(b, "b", forest=True)
+    return _core.edges_only_in(first, second), _core.edges_only_in(second, first)

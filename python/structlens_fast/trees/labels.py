@@ -1,0 +1,52 @@
+"""Checks labelled trees, and numbers their labels for the kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from structlens_fast._arrays import as_array
+from structlens_fast._types import Heads
+from structlens_fast.trees.heads import as_tree
+from structlens_fast.trees.nested import Tree
+
+TreeLike: TypeAlias = "Tree | ArrayLike"
+
+
+class Labelled(NamedTuple):
+    """A checked tree. `padded` is its length as it was given."""
+
+    heads: Heads
+    labels: Sequence[Hashable]
+    padded: int
+
+
+def as_labelled(tree: TreeLike, labels: Iterable[Hashable] | None, name: str) -> Labelled:
+    """Without `labels`, a `Tree` has its own, and bare heads have their indices."""
+    if isinstance(tree, Tree):
+        if labels is None:
+            labels = tree.labels
+        tree = tree.heads
+    array = as_array(tree, name)
+    heads = as_tree(array, name)
+    if labels is None:
+        return Labelled(heads, range(len(heads)), len(array))
+    # The elements of a tensor hash by identity, so take their values.
+    values = labels.tolist() if hasattr(labels, "tolist") else list(labels)
+    if len(values) not in (len(heads), len(array)):
+        subject = f"labels_{name}" if name.isidentifier() else name
+        raise ValueError(f"{subject} has {len(values)} labels for {len(heads)} nodes")
+    return Labelled(heads, values[: len(heads)], len(array))
+
+
+def encode(trees: Iterable[Labelled]) -> tuple[list[Heads], list[Hashable]]:
+    """Each tree's labels as numbers, and the distinct labels that those stand for."""
+    codes: dict[Hashable, int] = {}
+    encoded = [
+        np.array([codes.setdefault(label, len(codes)) for label in tree.labels], np.int32)
+        for tree in trees
+    ]
+    return encoded, list(codes)

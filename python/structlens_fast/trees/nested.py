@@ -1,0 +1,107 @@
+"""Trees as people hold them: nested objects, and bracket notation."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import numpy as np
+
+from structlens_fast._types import Heads
+
+Node = TypeVar("Node")
+
+MAX_NESTED_NODES = 2_000_000
+# A brace, or a run of text in which a backslash may escape a brace or a backslash.
+_BRACKET_PIECE = re.compile(r"[{}]|(?:\\[{}\\]|[^{}])+")
+_ESCAPED = re.compile(r"\\([{}\\])")
+
+
+def flatten(root: Node, children: Callable[[Node], Iterable[Node]]) -> tuple[Heads, list[Node]]:
+    """The heads and the nodes, in preorder. An object that occurs twice becomes two nodes."""
+    heads = [0]
+    nodes = [root]
+    path = [(0, iter(children(root)))]
+    on_path = {id(root)}
+    while path:
+        parent, remaining = path[-1]
+        for node in remaining:
+            if id(node) in on_path:
+                raise ValueError(f"this is not a tree: a {type(node).__name__} contains itself")
+            if len(nodes) == MAX_NESTED_NODES:
+                raise ValueError(f"a nested tree takes at most {MAX_NESTED_NODES:,} nodes")
+            path.append((len(nodes), iter(children(node))))
+            on_path.add(id(node))
+            heads.append(parent)
+            nodes.append(node)
+            break
+        else:
+            path.pop()
+            on_path.remove(id(nodes[parent]))
+    return np.array(heads, np.int32), nodes
+
+
+@dataclass(frozen=True, eq=False)
+class Tree:
+    """Heads with their labels, which the tree edit functions take in place of bare heads.
+
+    Attributes
+    ----------
+    heads : int array, shape [n]
+    labels : sequence of hashables
+        One per node.
+    nodes : sequence
+        After `from_nested`, the object of each node.
+    """
+
+    heads: Heads
+    labels: Sequence[Hashable]
+    nodes: Sequence[object] = field(default=(), repr=False)
+
+    @classmethod
+    def from_nested(
+        cls,
+        root: Node,
+        children: Callable[[Node], Iterable[Node]],
+        label: Callable[[Node], Hashable],
+    ) -> Tree:
+        """The tree under `root`, numbered in preorder, at any depth.
+
+        For Python's `ast`, `children` is `ast.iter_child_nodes`. For lxml or ElementTree, `list`.
+        """
+        heads, nodes = flatten(root, children)
+        return cls(heads, [label(node) for node in nodes], nodes)
+
+    @classmethod
+    def from_brackets(cls, text: str) -> Tree:
+        """Reads bracket notation, such as `{a{b}{c}}`, and numbers the nodes in preorder.
+
+        A label is all the text up to the next brace. In it, a backslash escapes a brace or a
+        backslash. Elsewhere, only white space may stand between braces.
+        """
+        heads: list[int] = []
+        labels: list[str] = []
+        path: list[int] = []
+        previous = ""
+        for match in _BRACKET_PIECE.finditer(text):
+            piece = match[0]
+            if piece == "{" and (path or not heads):
+                heads.append(path[-1] if path else 0)
+                path.append(len(labels))
+                labels.append("")
+            elif piece == "}" and path:
+                path.pop()
+            elif previous == "{":
+                labels[-1] = _ESCAPED.sub(r"\1", piece)
+            elif piece.lstrip("\N{ZERO WIDTH NO-BREAK SPACE}").strip():
+                raise ValueError(
+                    f"this is not one tree in bracket notation: {piece[:20]!r} is out of place at "
+                    f"character {match.start()}"
+                )
+            previous = piece
+        if path or not heads:
+            cause = f"{len(path)} of its braces are not closed" if path else "it has no brace"
+            raise ValueError(f"this is not a tree in bracket notation: {cause}")
+        return cls(np.array(heads, np.int32), labels)

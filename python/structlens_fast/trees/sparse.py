@@ -1,0 +1,57 @@
+"""Maximum spanning arborescences of graphs that are given as lists of edges."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from structlens_fast._arrays import as_array
+from structlens_fast._types import Floats, Heads
+
+if TYPE_CHECKING:
+    from scipy.sparse import coo_array
+    from typing_extensions import TypeIs
+
+MAX_SPARSE_NODES = 50_000_000
+MAX_SPARSE_EDGES = 500_000_000
+
+
+class Edges(NamedTuple):
+    """Edges may be parallel, and a loop scores its node as a root."""
+
+    heads: Heads
+    dependents: Heads
+    scores: Floats
+    nodes: int
+
+
+def is_sparse(value: object) -> TypeIs[coo_array]:
+    """Of any of SciPy's formats. There is none unless scipy.sparse is already imported."""
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and sparse.issparse(value)
+
+
+def edges_of(matrix: coo_array) -> Edges:
+    """Every stored entry. Those of the same place are added up, as everywhere in SciPy."""
+    shape = list(matrix.shape)
+    if len(shape) != 2 or shape[0] != shape[1]:
+        raise ValueError(f"sparse scores must be one square matrix, not shape {shape}")
+    if not 1 <= shape[0] <= MAX_SPARSE_NODES or matrix.nnz > MAX_SPARSE_EDGES:
+        raise ValueError(
+            f"sparse scores must have 1 to {MAX_SPARSE_NODES:,} nodes and at most "
+            f"{MAX_SPARSE_EDGES:,} edges, not {shape[0]:,} and {matrix.nnz:,}"
+        )
+    if matrix.format == "dia":  # whose conversions drop the stored zeros
+        places = matrix.copy()
+        places.data = np.arange(1, matrix.data.size + 1).reshape(matrix.data.shape)
+        entries = places.tocoo()
+        entries.data = matrix.data.ravel()[entries.data - 1]
+    else:
+        rows = matrix.tocsr(copy=True)
+        rows.check_format()  # SciPy lets its owner write any index
+        rows.sum_duplicates()
+        entries = rows.tocoo(copy=False)
+    scores = np.ascontiguousarray(as_array(entries.data, "scores"), np.float64)
+    return Edges(entries.row.astype(np.int32), entries.col.astype(np.int32), scores, shape[0])
