@@ -269,11 +269,15 @@ def test_a_notebook_shows_the_page(visit):
     assert frame.locator(".inspector .head").inner_text().startswith("Head </script> 0")
 
 
-def test_tree_edits_are_those_that_the_distance_counts(visit):
-    page = visit("layer=3&colour=edit")
-    distance, pairs = sl.tree_edit_mapping(HEADS[2], HEADS[3])
+def test_tree_edits_are_those_that_the_distance_counts(visit, folder, rng, monkeypatch):
+    monkeypatch.setattr("structlens_fast.report.page_data._MOST_TOKENS_WITH_EDITS", 30)
+    result = sl.analyze_states([rng.normal(size=(5, n, 3)) for n in (30, 31)])
+    (folder / "edits.html").write_text(sl.build_report(result).html(), "utf-8")
+    page = visit("layer=3&colour=edit", "edits")
+    distance, pairs = sl.tree_edit_mapping(*result.samples[0].heads[2:4])
     olds, news = pairs.T
     assert tokens(page, ".kept") == sorted(news[olds == news])
     assert tokens(page, ".renamed") == sorted(news[olds != news]) != []
-    assert tokens(page, ".inserted") == sorted(set(range(HEADS.shape[1])) - set(news)) != []
+    assert tokens(page, ".inserted") == sorted(set(range(30)) - set(news)) != []
     assert page.inner_text(".changes").startswith(f"{distance} edits from layer 2")
+    assert visit("sample=1&colour=edit", "edits").input_value("#colour") == "kind"

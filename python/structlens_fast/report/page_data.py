@@ -28,6 +28,7 @@ _DECIMALS = 4
 _TOKENS_IN_LABEL = 12
 _COMPRESSION_LEVEL = 6
 _TREE_EDIT = "tree-edit"
+_MOST_TOKENS_WITH_EDITS = 8192  # a mapping is quadratic in time and memory
 _KEPT = "k"
 _RENAMED = "r"
 _INSERTED = "i"
@@ -103,7 +104,9 @@ def _analysis_sample(structure: Structure, index: int) -> JsonObject:
     ]
     total = found.patterns.total
     count = "not counted" if total is None else f"{total:,}"
-    edits = _edits(sample.heads) if _TREE_EDIT in structure.analysis.metrics else None
+    edits = None
+    if _TREE_EDIT in structure.analysis.metrics and len(sample.tokens) <= _MOST_TOKENS_WITH_EDITS:
+        edits = _edits(sample.heads)
     maps = [_maps(sample.similarity, islands)]
     return _sample([sample], maps=maps, patterns=patterns, count=count, edits=edits)
 

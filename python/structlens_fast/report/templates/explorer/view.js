@@ -49,7 +49,9 @@ function fitView() {
   view.pattern = within(view.pattern, sample.patterns.length);
   view.first = clamp(view.first, 0, sample.length - 1);
   if (view.last !== null) view.last = clamp(view.last, view.first, sample.length - 1);
-  if (![...byId("colour").options].some((option) => option.value === view.colour)) {
+  const colours = [...byId("colour").options];
+  for (const option of colours) option.disabled = option.value === "edit" && !sample.edits;
+  if (!colours.some((option) => option.value === view.colour && !option.disabled)) {
     view.colour = DEFAULT_VIEW.colour;
   }
 }
