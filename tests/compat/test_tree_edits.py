@@ -116,6 +116,25 @@ def test_apted(rng, module, which):
         assert job.mapping_cost(mapping) == job.compute_edit_distance() == expected
 
 
+def test_the_cheapest_edits_are_found_where_apted_misses_them():
+    """apted 1.0.3 gives 15."""
+
+    class ByCase(our_apted.Config):
+        def delete(self, node):
+            return 2 if node.name.isupper() else 1
+
+        insert = delete
+
+        def rename(self, a, b):
+            return 0 if a.name == b.name else 2
+
+    texts = ["{B{B}{B{b{A}}{A{A}}}}", "{a{A{b}}{A}{A{a{b{B}{b{a}}}}}}"]
+    a, b = map(our_apted.helpers.Tree.from_text, texts)
+    costs = ByCase()
+    by_zss = zss.distance(a, b, costs.children, costs.insert, costs.delete, costs.rename)
+    assert our_apted.APTED(a, b, costs).compute_edit_distance() == by_zss == 14
+
+
 @pytest.mark.parametrize("text", ["{a{b{x}{y}}{c d}{}}", r"{\{x}{a\}}", "{a" * 3000 + "}" * 3000])
 def test_bracket_notation_comes_back(text):
     tree = our_apted.helpers.Tree.from_text(text)
