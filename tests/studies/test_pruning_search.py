@@ -77,7 +77,7 @@ class Table:
         kl = sum(self.costs[block] for block in removed) + extra
         return Score(0, kl, sum(self.probe_costs.get(block, 0) for block in removed))
 
-    def with_one_more(self, removed, blocks):
+    def with_one_more(self, removed, blocks, progress):
         return [self.score([*removed, block]) for block in blocks]
 
 
@@ -144,15 +144,23 @@ def test_blocks_keep_and_max_kl():
     assert given.record["repaired_blocks"]
 
 
+def test_the_long_first_round_reports_each_block():
+    calls = []
+    pruned = prune(built.trained(), count=1, keep=[0], progress=lambda *call: calls.append(call))
+    removable = pruned.model.config.num_hidden_layers  # one was kept, and one is gone
+    tried = [(done, total) for stage, done, total in calls if stage == "blocks tried"]
+    assert tried[:removable] == [(done + 1, removable) for done in range(removable)]
+
+
 def test_a_killed_run_resumes_to_the_same_model(tmp_path, monkeypatch):
     expected = prune(built.trained(), count=3)
     sweeps, sweep = [], Trials.with_one_more
 
-    def killed_once(trials, removed, blocks):
+    def killed_once(trials, removed, blocks, progress):
         sweeps.append(len(removed))
         if sweeps == [0, 1, 2]:
             raise KeyboardInterrupt
-        return sweep(trials, removed, blocks)
+        return sweep(trials, removed, blocks, progress)
 
     monkeypatch.setattr(Trials, "with_one_more", killed_once)
     with pytest.raises(KeyboardInterrupt):

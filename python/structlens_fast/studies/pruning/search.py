@@ -63,7 +63,7 @@ class Search:
         ascending = sorted(blocks)
         scores = self.journal.recall(
             f"{removed} and one of {ascending}",
-            lambda: self.trials.with_one_more(removed, ascending),
+            lambda: self.trials.with_one_more(removed, ascending, self.progress),
         )
         return {block: Score(*score) for block, score in zip(ascending, scores, strict=True)}
 

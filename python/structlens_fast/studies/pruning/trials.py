@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import torch
 
+from structlens_fast.feedback import Progress, no_progress
 from structlens_fast.models.edits import Edits
 from structlens_fast.models.predictor import Predictor
 from structlens_fast.models.spans import Spans
@@ -120,7 +121,9 @@ class Trials:
             self._repair_gaps(removed, edits)
             return self._measure(self._dense.measured, removed)
 
-    def with_one_more(self, removed: Collection[int], blocks: Sequence[int]) -> list[Score]:
+    def with_one_more(
+        self, removed: Collection[int], blocks: Sequence[int], progress: Progress = no_progress
+    ) -> list[Score]:
         """For each of the ascending `blocks`, in one sweep. Only its own gap is fitted anew."""
         kept = self._kept(removed)
         fit = self._dense.fit[0].copy()
@@ -136,4 +139,5 @@ class Trials:
                         measured.advance_without(kept[place - 1], removed)
                         self._fit_gap(fit, kept[place + 1], trial)
                     scores.append(self._measure(measured, {*removed, block}))
+                progress("blocks tried", len(scores), len(blocks))
         return scores
