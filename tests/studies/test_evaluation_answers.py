@@ -58,6 +58,18 @@ def test_perplexity_is_per_token_and_tested_against_the_first_models():
     assert [score.p_value for score in scores[1:]] == pytest.approx(p_values, abs=0.02)
 
 
+@pytest.mark.parametrize(
+    ("items", "models", "is_cautioned"),
+    [(2, 2, True), (29, 2, True), (30, 2, False), (2, 1, False)],
+)
+def test_a_bootstrap_over_few_items_comes_with_a_caution(items, models, is_cautioned):
+    corpus = sl.Corpus("t", [f"Text number {number}." for number in range(items)])
+    result = evaluate([built.always_says(f" {label}") for label in "AB"[:models]], corpus)
+    tables = sl.build_report(result).tables
+    for name in ("results", "scores"):
+        assert (f"as few as {items} items" in tables[name].note) == is_cautioned
+
+
 def test_rouge_is_the_mean_over_documents_and_tested_in_pairs():
     references = ["a a", "a b", "a c c c", "b", "b b", "a"]
     corpus = sl.Corpus("s", [Summary("News.", (text,)) for text in references])

@@ -7,6 +7,7 @@ from structlens_fast.report.tables import Cell, Row, Table, shown, spaced
 from structlens_fast.results.evaluation import Evaluation, Score
 
 SIGNIFICANCE = 0.05
+_ENOUGH_ITEMS_TO_RESAMPLE = 30
 _MEASURE_TITLES = {
     "accuracy": "accuracy",
     "rouge_l": "ROUGE-L F1",
@@ -24,6 +25,17 @@ def _removed(score: Score) -> str:
 def _starred(score: Score) -> str:
     is_significant = score.p_value is not None and score.p_value < SIGNIFICANCE
     return f"{shown(score.value)}*" if is_significant else shown(score.value)
+
+
+def _caution_on_few_items(scores: list[Score]) -> str:
+    """Empty if every bootstrap had enough items. McNemar's test is exact at any size."""
+    sizes = [s.items for s in scores if s.p_value is not None and s.measure != "accuracy"]
+    if not sizes or min(sizes) >= _ENOUGH_ITEMS_TO_RESAMPLE:
+        return ""
+    return (
+        f"The bootstrap had as few as {min(sizes)} items. Below {_ENOUGH_ITEMS_TO_RESAMPLE}, its "
+        "p-values are too small, so chance can pass for a difference."
+    )
 
 
 def _heading(score: Score) -> str:
@@ -56,7 +68,7 @@ def _side_by_side(title: str, scores: list[Score], of_prunings: bool) -> Table:
     worst = max(score.unreadable or 0 for score in scores)
     if worst:
         note += f" Up to {worst:.0%} of a model's answers could not be read, and score 0."
-    return Table(title, columns, rows, note)
+    return Table(title, columns, rows, f"{note} {_caution_on_few_items(scores)}".rstrip())
 
 
 def _score_row(score: Score) -> Row:
@@ -80,6 +92,7 @@ def evaluation_report(result: Evaluation) -> Report:
         "Every score",
         ["model", "removed", "data", "measure", "value", "items", "p", "unreadable"],
         [_score_row(score) for score in scores],
+        _caution_on_few_items(scores),
     )
     if not of_prunings:  # of which there are too many to list
         summary.append("scores")
