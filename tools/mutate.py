@@ -19,16 +19,19 @@ from structlens_fast import _core
 ROOT = Path(__file__).parents[1]
 WORK = ROOT / "build" / "mutation"
 PYTHON = WORK / "env" / "bin" / "python"
-NOTICED = ("killed", "timeout", "segfault")
+NOTICED = ("killed", "segfault")  # a timeout is listed, since the fault may not be its cause
 
-# Tests that start another process are left out: the fault is not planted there.
+# A forked process hangs on its parent's pool of threads. The limit holds even where a test asks
+# torch for more.
+NO_THREADS = {"OMP_NUM_THREADS": "1", "OMP_THREAD_LIMIT": "1", "TOKENIZERS_PARALLELISM": "false"}
+
 SETTINGS = """
 [tool.mutmut]
 source_paths = ["src"]
 only_mutate = ["*/studies/*", "*/results/*", "*/layers/*"]
 disable_mutation_types = ["string"]
 timeout_multiplier = 3
-pytest_add_cli_args = ["-m", "not pretrained", "-k", "not import and not extra and not killed"]
+pytest_add_cli_args = ["-m", "not pretrained", "-p", "one_process"]
 pytest_add_cli_args_test_selection = [
   "tests/cli", "tests/layers", "tests/results", "tests/storage", "tests/studies",
   "tests/models/test_lens.py", "tests/runs/test_resume.py",
@@ -49,11 +52,11 @@ def make_copy() -> None:
     venv.create(WORK / "env", symlinks=True)
     (site_packages,) = (WORK / "env").glob("lib/*/site-packages")
     (site_packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    shutil.copy(ROOT / "tools" / "one_process.py", site_packages)
 
 
 def mutmut(*arguments: str) -> str:
-    """Forked processes need a torch without threads."""
-    environment = {**os.environ, "OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
+    environment = {**os.environ, **NO_THREADS}
     command = [str(PYTHON), "-m", "mutmut", *arguments]
     return subprocess.run(command, cwd=WORK, env=environment, capture_output=True, text=True).stdout
 
