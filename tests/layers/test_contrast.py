@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import structlens_fast as sl
+from structlens_fast.layers.contrast import contrast_if_defined
 from structlens_fast.layers.edges import edge_curves
 
 
@@ -73,3 +74,10 @@ def test_an_edge_counts_under_the_first_kind_that_fits():
     heads = np.array([[0, 0, 1, 2, 1, 1], [0, 0, 0, 0, 0, 4]])
     curves = edge_curves(heads, "aabbca")
     np.testing.assert_allclose(curves, [[0.2, 0.8], [0.4, 0], [0.2, 0.2], [0.2, 0], [1, 2]])
+
+
+def test_there_is_no_contrast_where_no_distance_has_pairs_of_both_kinds():
+    # With layers 0 and 2 on one island, all neighbours lie across, and the one other pair within.
+    matrices = [np.array([[1, 0.1, 0.9], [0.1, 1, 0.1], [0.9, 0.1, 1]])] * 4
+    assert np.isnan(sl.island_contrast(matrices, 2).contrast)
+    assert contrast_if_defined(matrices, 2, seed=0) is None

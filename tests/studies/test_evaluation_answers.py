@@ -173,3 +173,29 @@ def test_a_probe_scores_the_share_of_tokens_right(monkeypatch):
     found = [(x.measure, x.value) for x in result.scores if x.data == "copying"]
     assert found == [("tokens_right", 3 / 5), ("tokens_right", 2 / 5)]
     assert "recalling a code (share right)" in sl.build_report(result).tables["results"].columns
+
+
+def test_compare_does_not_repair_unasked(cli, tmp_path):
+    (tmp_path / "t.json").write_text(json.dumps(TEXTS))
+    data = ["--calibration", "t.json", "--calibration-samples", 12, "--data", "t.json"]
+    plan = ["--ratio", "0.5", "--metric", "cos-base"]
+    output, _ = cli("compare", built.saved("dense", built.trained()), *data, *plan, "--json")
+    _, row = json.loads(output)["scores"]
+    plain = overwritten(built.trained(), [int(block) for block in row["removed"].split()])
+    assert row["model"] == "cos-base"
+    assert row["value"] == pytest.approx(math.exp(mean_loss(plain, TEXTS)), rel=1e-4)
+
+
+def test_a_wrong_answers_tokens_count_as_a_right_ones_do():
+    corpus = sl.Corpus("q", [Question("Is it?", ("x", "y"), 1)])
+    models = [built.always_says(" A"), built.always_says(" B")]
+    wrong, right = evaluate(models, corpus, shots=0).records
+    assert (wrong["accuracy"][0], right["accuracy"][0]) == (0, 1)
+    assert wrong["tokens"][0] == right["tokens"][0]
+
+
+def test_kl_is_for_texts_and_leaves_questions_as_they_are():
+    models = [built.always_says(" A"), built.always_says(" B")]
+    scores = evaluate(models, [sl.Corpus("t", TEXTS), QUESTIONS], shots=0, kl=True).scores
+    assert {score.data for score in scores if score.measure == "kl"} == {"t"}
+    assert [s.value for s in scores if s.measure == "accuracy"] == pytest.approx([9 / 14, 1 / 14])
