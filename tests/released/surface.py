@@ -20,11 +20,16 @@ from tests import tiny
 STORED = Path(__file__).parents[1] / "data" / "stored" / "v1"
 COMPAT_MODULES = [
     "allennlp",
+    "apted",
+    "apted.apted",
+    "apted.config",
+    "apted.helpers",
     "networkx",
     "stanza",
     "supar",
     "tensorflow_text",
     "ufal",
+    "zss",
     "structlens",
     "structlens.core",
     "structlens.masking",
@@ -102,7 +107,17 @@ def returned_objects():
         warnings.simplefilter("ignore")
         pruned = sl.prune(tiny.model(), tiny.TEXTS, count=1, tokenizer=tiny.tokenizer())
     structlens = importlib.import_module("structlens_fast.compat.structlens")
+    diff = sl.load(STORED / "diff")
+    syntax = sl.load(STORED / "syntax")
     return [
+        diff,
+        *diff.pairs.values(),
+        syntax,
+        syntax.edges,
+        analysis.samples[0].edge_kinds,
+        sl.island_contrast([analysis.similarity["edge-edit"]] * 4),
+        sl.Tree.from_brackets("{a}"),
+        sl.EditCosts(),
         analysis,
         analysis.samples[0],
         evaluation,

@@ -81,6 +81,17 @@ def test_a_pruned_model_aligns_with_the_layers_that_it_kept():
     assert not result.changed.mean.any()
 
 
+def test_a_series_of_unequal_depths_follows_the_alignment():
+    shallow = built.trained()
+    sl.remove_blocks(shallow, [2, 3])
+    dense = built.silence(built.trained(), [2, 3])
+    result = diff(dense, shallow, shallow, controls=[])
+    deeper, equally_deep = result.pairs.values()
+    assert deeper.counterparts[3:] == [(5, 3), (6, 4)]
+    assert not deeper.changed_at(deeper.counterparts).any()
+    assert equally_deep.counterparts == [(layer, layer) for layer in range(5)]
+
+
 def word_tokenizer():
     """One token per word, after a BOS token."""
     words = sorted({word for text in tiny.TEXTS for word in text.replace(".", " .").split()})

@@ -103,6 +103,11 @@ def test_the_search_on_known_costs():
     assert searched(Table(costs), 2, {"a": (0, 5)}, keeps_pattern=lambda x: 5 in x) == (0, 1)
 
 
+def test_the_shortlist_ranks_blocks_by_the_cost_that_they_add():
+    costs = [0.1 + 0.01 * block for block in range(30)]
+    assert searched(Table(costs), 7) == tuple(range(7))
+
+
 def with_a_rarely_used_block():
     """Blocks 1 and 4 do little. Block 2 does nothing on text, and much after a rare token."""
     model = built.silence(built.trained(), [2])

@@ -1,0 +1,79 @@
+"""Runs that a release began and did not finish. Never regenerate tests/data/stored/interrupted."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import structlens_fast as sl
+from tests import tiny
+
+STORED = Path(__file__).parents[1] / "data" / "stored"
+TEXT = " ".join(f"Line {n} says that {n * n} is a square." for n in range(60))
+PRUNING = {"count": 1, "samples": 6, "max_tokens": 32}
+LENS = {"steps": 6, "max_tokens": 32, "tokens_per_step": 64, "fit_tokens": 256}
+
+pytestmark = pytest.mark.filterwarnings("ignore::structlens_fast.feedback.Notice")
+
+
+@pytest.fixture(autouse=True)
+def in_a_copy(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(STORED / "interrupted", tmp_path / "copy"))
+
+
+class Stages(list):
+    def __call__(self, stage, done, total):
+        self.append((stage, done))
+
+    def steps_of(self, wanted):
+        return [done for stage, done in self if stage == wanted]
+
+
+def manhattan(states):
+    return -(states[:, None] - states).abs().sum(-1)
+
+
+@pytest.mark.parametrize("release", ["edb02a4", "a06dd4a"])
+def test_an_analysis_resumes(release):
+    folder = Path(release, "analysis")
+    written = {path: path.stat().st_mtime_ns for path in folder.glob("samples/*")}
+    sl.analyze("model", tiny.TEXTS, batch_size=1, out=folder)
+    assert len(written) == 2
+    assert written == {path: path.stat().st_mtime_ns for path in written}
+    fresh = sl.analyze("model", tiny.TEXTS, batch_size=1)
+    for found, wanted in zip(sl.load(folder).samples, fresh.samples, strict=True):
+        np.testing.assert_array_equal(found.heads, wanted.heads)
+
+
+def test_a_search_resumes():
+    stages = Stages()
+    pruned = sl.prune("model", TEXT, out="a06dd4a/search", progress=stages, **PRUNING)
+    assert 3 not in stages.steps_of("blocks tried")
+    assert not stages.steps_of("the model's own text")
+    assert pruned.removed == sl.prune("model", TEXT, **PRUNING).removed
+    assert not list(Path("a06dd4a/search").glob("*.partial"))
+
+
+def test_healing_resumes_and_ends_as_it_did_in_the_release():
+    stages = Stages()
+    pruned = sl.prune(
+        "model", TEXT, out="a06dd4a/healing", heal_tokens=1500, progress=stages, **PRUNING
+    )
+    assert stages.steps_of("healing")[0] == 3
+    released = json.loads((STORED / "v1" / "pruning-with-verdict.json").read_text())
+    assert pruned.removed == released["removed"]
+    costs = released["healing"]["held_out_cost"]
+    assert pruned.record["healing"]["held_out_cost"] == pytest.approx(costs, rel=1e-2)
+    assert pruned.record.keys() >= released.keys() - {"files", "card_sha256", "tokens_per_second"}
+
+
+def test_a_lens_resumes():
+    stages = Stages()
+    scores = sl.train_lens(
+        "model", TEXT, "a06dd4a/lens", held_out_tokens=64, progress=stages, **LENS
+    )
+    assert stages.steps_of("training") == [3, 4, 5, 6]
+    fresh = sl.train_lens("model", TEXT, "fresh", held_out_tokens=64, **LENS)
+    assert scores["tuned lens"] == pytest.approx(fresh["tuned lens"], rel=1e-2)
