@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "arborescence/contraction.h"
 #include "arborescence/incoming.h"
 #include "simd/dispatch.h"
 #include "support/heads.h"
@@ -36,16 +37,20 @@ struct Node {
   int32_t cycle = kNone;
   int32_t first = 0;  // of a cycle's members
   int32_t count = 0;
-  enum { kNew, kOnPath, kDone } state = kNew;
+  Visit state = Visit::kNew;
   double* row = nullptr;  // a cycle's reduced incoming scores, by source
 };
 
 template <class T>
-class Solver {
+class Solver : Contraction<Solver<T>, Node> {
+  using Base = Contraction<Solver<T>, Node>;
+  friend Base;
+  using Base::nodes_, Base::path_, Base::root_of, Base::rooting_;
+
  public:
   Solver(const Graphs<T>& graphs, Rooting rooting, Stop& stop)
-      : graphs_(graphs),
-        rooting_(rooting),
+      : Base(rooting),
+        graphs_(graphs),
         stop_(stop),
         ops_(simd::variant_for<T>(simd::kernels().scores32, simd::kernels().scores64)),
         merged_ops_(simd::kernels().scores64) {
@@ -64,7 +69,8 @@ class Solver {
     incoming_.reset(graphs_, graph, n);
     find_best_edges();
     if (!best_edges_form_a_tree(heads)) {
-      contract_cycles();
+      members_.clear();
+      this->contract_cycles(graph, n);
       expand(heads);
     }
     double total = 0;
@@ -75,9 +81,6 @@ class Solver {
   }
 
  private:
-  int32_t root_of(int32_t node) const { return rooting_.root < 0 ? node : rooting_.root; }
-  static std::string name(int32_t node) { return "node " + std::to_string(node); }
-
   // The one pass over the whole matrix, which also validates it.
   void find_best_edges() {
     const bool by_rows = incoming_.rows_are_dependents();
@@ -98,7 +101,7 @@ class Solver {
       stop_.check_every(kRowsPerPoll, v);
       if (v == rooting_.root) {
         nodes_.push_back({kNoEdge, 0, kRoot, v});
-        nodes_.back().state = Node::kDone;
+        nodes_.back().state = Visit::kDone;
         continue;
       }
       const simd::BestEdge edge = by_rows
@@ -115,7 +118,7 @@ class Solver {
       nodes_[v].score *= scale_;
       nodes_[v].root_score *= scale_;
       if (nodes_[v].score == kNoEdge && nodes_[v].root_score == kNoEdge) {
-        throw NoTree{graph_, name(v) + " has no incoming edge", false};
+        throw no_incoming_edge(graph_, v);
       }
     }
   }
@@ -127,10 +130,7 @@ class Solver {
         const bool ignored = v == rooting_.root || (v == head && rooting_.root >= 0);
         const double score = incoming_.score(head, v);
         if (ignored || score < kInside) continue;
-        throw NoTree{graph_,
-                     "the score from " + name(head) + " to " + name(v) + " is " +
-                         (std::isnan(score) ? "NaN" : "+inf"),
-                     true};
+        throw invalid_score(graph_, head, v, score);
       }
     }
   }
@@ -152,59 +152,17 @@ class Solver {
     return (!rooting_.single || root_edges <= 1) && find_cycle({heads, size_t(n_)}) < 0;
   }
 
-  int32_t outermost(int32_t id) {
-    while (nodes_[id].leader != id) {
-      const int32_t two_up = nodes_[nodes_[id].leader].leader;
-      nodes_[id].leader = two_up;
-      id = two_up;
-    }
-    return id;
-  }
+  // Every node's best edge is found when the node is made.
+  bool choose_edge(int32_t id) const { return nodes_[id].score != kNoEdge; }
+  int32_t source_of(int32_t id) const { return nodes_[id].source; }
 
-  int32_t some_original(int32_t id) const {
-    while (id >= n_) id = members_[nodes_[id].first];
-    return id;
-  }
-
-  // Follows best edges backwards from each node, until they reach a root or close a cycle.
-  void contract_cycles() {
-    members_.clear();
-    int32_t rooted = kNone;
-    for (int32_t start = 0; start < n_; ++start) {
-      if (nodes_[start].state != Node::kNew) continue;
-      path_.assign(1, start);
-      while (true) {
-        const int32_t id = path_.back();
-        Node& node = nodes_[id];
-        node.state = Node::kOnPath;
-        if (node.score == kNoEdge || (!rooting_.single && root_edge_is_best(id))) {
-          take_root_edge(id, rooted);
-          break;
-        }
-        const int32_t from = outermost(node.source);
-        if (nodes_[from].state == Node::kDone) break;
-        path_.push_back(nodes_[from].state == Node::kNew ? from : contract(from));
-      }
-      for (int32_t id : path_) {
-        nodes_[id].state = Node::kDone;
-        if (nodes_[id].row) spare_rows_.push_back(nodes_[id].row);
-      }
-    }
-  }
-
-  void take_root_edge(int32_t id, int32_t& rooted) {
-    if (nodes_[id].root_score == kNoEdge) {
-      throw NoTree{graph_, name(some_original(id)) + " cannot be reached from a root", false};
-    }
-    if (rooting_.single && rooted != kNone) {
-      throw NoTree{graph_,
-                   name(some_original(rooted)) + " and " + name(some_original(id)) +
-                       " cannot both be reached from a single " +
-                       (rooting_.root < 0 ? "root" : "child of the root"),
-                   false};
-    }
+  bool take_root_edge(int32_t id) {
     nodes_[id].source = kRoot;
-    rooted = id;
+    return nodes_[id].root_score != kNoEdge;
+  }
+
+  void leave_path(int32_t id) {
+    if (nodes_[id].row) spare_rows_.push_back(nodes_[id].row);
   }
 
   double* empty_row() {
@@ -295,7 +253,6 @@ class Solver {
   }
 
   const Graphs<T>& graphs_;
-  const Rooting rooting_;
   Stop& stop_;
   const simd::ScoreOps<T>& ops_;
   const simd::ScoreOps<double>& merged_ops_;
@@ -304,8 +261,7 @@ class Solver {
   double scale_ = 1;
   Incoming<T> incoming_;
   std::vector<T> best_, best_heads_;
-  std::vector<Node> nodes_;
-  std::vector<int32_t> path_, members_, inner_;
+  std::vector<int32_t> members_, inner_;
   std::vector<std::pair<double, int32_t>> arrivals_;  // the best reduced score, and its node
   std::vector<char> displaced_;
   std::vector<Buffer<double>> rows_;

@@ -5,6 +5,7 @@
 #include <limits>
 #include <tuple>
 
+#include "arborescence/contraction.h"
 #include "arborescence/heaps.h"
 
 namespace sl {
@@ -36,18 +37,20 @@ struct Node {
   int32_t leader;       // union-find link towards the outermost cycle
   int32_t cycle = kNone;
   int32_t heap = Heaps::kEmpty;  // its original nodes that have edges left
-  enum { kNew, kOnPath, kDone } state = kNew;
+  Visit state = Visit::kNew;
 };
 
-class Solver {
+class Solver : Contraction<Solver, Node> {
+  friend Contraction;
+
  public:
   Solver(const EdgeList& edges, Rooting rooting, Stop& stop)
-      : edges_(edges), rooting_(rooting), stop_(stop), n_(int32_t(edges.nodes)), heaps_(n_) {}
+      : Contraction(rooting), edges_(edges), stop_(stop), n_(int32_t(edges.nodes)), heaps_(n_) {}
 
   double solve(int32_t* chosen) {
     group_edges();
     start_heaps();
-    contract_cycles();
+    contract_cycles(0, n_);
     expand(chosen);
     double total = 0;
     for (int32_t v = 0; v < n_; ++v) {
@@ -57,9 +60,7 @@ class Solver {
   }
 
  private:
-  static std::string name(int32_t node) { return "node " + std::to_string(node); }
   void poll() { stop_.check_every(kStepsPerPoll, steps_++); }
-  int32_t root_of(int32_t node) const { return rooting_.root < 0 ? node : rooting_.root; }
 
   bool is_read(size_t e) const {
     const int32_t v = edges_.dependents[e];
@@ -76,12 +77,7 @@ class Solver {
       if (!is_read(e)) continue;
       const int32_t v = edges_.dependents[e];
       const double score = edges_.scores[e];
-      if (!(score < kInfinity)) {
-        throw NoTree{0,
-                     "the score from " + name(edges_.heads[e]) + " to " + name(v) + " is " +
-                         (std::isnan(score) ? "NaN" : "+inf"),
-                     true};
-      }
+      if (!(score < kInfinity)) throw invalid_score(0, edges_.heads[e], v, score);
       largest = std::max(largest, std::abs(score));
       if (edges_.heads[e] != root_of(v)) ++next_[v + 1];
     }
@@ -118,24 +114,15 @@ class Solver {
     for (int32_t v = 0; v < n_; ++v) {
       poll();
       if (v == rooting_.root) {
-        nodes_[v].state = Node::kDone;
+        nodes_[v].state = Visit::kDone;
       } else if (next_[v] < end_[v]) {
         std::sort(arcs_.begin() + next_[v], arcs_.begin() + end_[v], is_better);
         nodes_[v].heap = v;
         heaps_.key(v) = {arcs_[next_[v]].score};
       } else if (!nodes_[v].root.exists()) {
-        throw NoTree{0, name(v) + " has no incoming edge", false};
+        throw no_incoming_edge(0, v);
       }
     }
-  }
-
-  int32_t outermost(int32_t id) {
-    while (nodes_[id].leader != id) {
-      const int32_t two_up = nodes_[nodes_[id].leader].leader;
-      nodes_[id].leader = two_up;
-      id = two_up;
-    }
-    return id;
   }
 
   // Drops the arcs that start inside the node, until the best one comes from outside.
@@ -166,50 +153,20 @@ class Solver {
     return node.chosen.score < node.root.score || wins_a_tie;
   }
 
-  // Follows best edges backwards from each node, until they reach a root or close a cycle.
-  void contract_cycles() {
-    int32_t rooted = kNone;
-    for (int32_t start = 0; start < n_; ++start) {
-      if (nodes_[start].state != Node::kNew) continue;
-      path_.assign(1, start);
-      while (true) {
-        poll();
-        const int32_t id = path_.back();
-        Node& node = nodes_[id];
-        node.state = Node::kOnPath;
-        node.chosen = best_edge(id);
-        if (!node.chosen.exists() || (!rooting_.single && root_edge_is_best(id))) {
-          take_root_edge(id, rooted);
-          break;
-        }
-        const int32_t from = outermost(edges_.heads[node.chosen.edge]);
-        if (nodes_[from].state == Node::kDone) break;
-        path_.push_back(nodes_[from].state == Node::kNew ? from : contract(from));
-      }
-      for (int32_t id : path_) nodes_[id].state = Node::kDone;
-    }
+  bool choose_edge(int32_t id) {
+    poll();
+    nodes_[id].chosen = best_edge(id);
+    return nodes_[id].chosen.exists();
   }
 
-  int32_t some_original(int32_t id) {
-    int32_t v = 0;
-    while (outermost(v) != id) ++v;
-    return v;
-  }
+  int32_t source_of(int32_t id) const { return edges_.heads[nodes_[id].chosen.edge]; }
 
-  void take_root_edge(int32_t id, int32_t& rooted) {
-    if (!nodes_[id].root.exists()) {
-      throw NoTree{0, name(some_original(id)) + " cannot be reached from a root", false};
-    }
-    if (rooting_.single && rooted != kNone) {
-      throw NoTree{0,
-                   name(some_original(rooted)) + " and " + name(some_original(id)) +
-                       " cannot both be reached from a single " +
-                       (rooting_.root < 0 ? "root" : "child of the root"),
-                   false};
-    }
+  bool take_root_edge(int32_t id) {
     nodes_[id].chosen = nodes_[id].root;
-    rooted = id;
+    return nodes_[id].root.exists();
   }
+
+  void leave_path(int32_t) {}
 
   // Replaces the path's end, back to `from`, by one node.
   int32_t contract(int32_t from) {
@@ -247,13 +204,11 @@ class Solver {
   }
 
   const EdgeList& edges_;
-  const Rooting rooting_;
   Stop& stop_;
   const int32_t n_;
   Heaps heaps_;
   std::vector<Arc> arcs_;
-  std::vector<int32_t> next_, end_, path_;
-  std::vector<Node> nodes_;
+  std::vector<int32_t> next_, end_;
   size_t steps_ = 0;
 };
 

@@ -6,12 +6,6 @@
 namespace sl {
 namespace {
 
-[[noreturn]] void raise_lookup_error(const NoTree& failure) {
-  PyErr_SetObject(PyExc_LookupError,
-                  py::make_tuple(failure.graph, failure.cause, failure.invalid_score).ptr());
-  throw py::error_already_set();
-}
-
 template <class T>
 py::tuple solve(const py::array_t<T, 0>& scores, const Array<int64_t>& lengths, int32_t root,
                 bool single, int threads) {
@@ -23,14 +17,9 @@ py::tuple solve(const py::array_t<T, 0>& scores, const Array<int64_t>& lengths, 
   Array<double> totals(scores.shape(0));
   int32_t* heads_out = heads.mutable_data();
   double* totals_out = totals.mutable_data();
-  try {
-    interruptible([&](Stop& stop) {
-      max_arborescences(graphs, lengths.data(), {root, single}, heads_out, totals_out, threads,
-                        stop);
-    });
-  } catch (const NoTree& failure) {
-    raise_lookup_error(failure);
-  }
+  interruptible([&](Stop& stop) {
+    max_arborescences(graphs, lengths.data(), {root, single}, heads_out, totals_out, threads, stop);
+  });
   return py::make_tuple(heads, totals);
 }
 
@@ -40,13 +29,9 @@ py::tuple solve_sparse(const Array<int32_t>& heads, const Array<int32_t>& depend
                        nodes};
   Array<int32_t> chosen(nodes);
   int32_t* out = chosen.mutable_data();
-  try {
-    const double total = interruptible(
-        [&](Stop& stop) { return max_sparse_arborescence(edges, {root, single}, out, stop); });
-    return py::make_tuple(chosen, total);
-  } catch (const NoTree& failure) {
-    raise_lookup_error(failure);
-  }
+  const double total = interruptible(
+      [&](Stop& stop) { return max_sparse_arborescence(edges, {root, single}, out, stop); });
+  return py::make_tuple(chosen, total);
 }
 
 // For one matrix. A graph without a tree is not plain either.
@@ -84,10 +69,14 @@ py::object plain_arborescence(py::handle scores, int32_t root, bool single, bool
 }  // namespace
 
 void bind_arborescence(py::module_& module) {
-  module.def("max_arborescences", solve<float>);
-  module.def("max_arborescences", solve<double>);
-  module.def("max_sparse_arborescence", solve_sparse);
-  module.def("plain_arborescence", plain_arborescence);
+  module.def("max_arborescences", solve<float>, "scores"_a, "lengths"_a, "root"_a, "single"_a,
+             "threads"_a);
+  module.def("max_arborescences", solve<double>, "scores"_a, "lengths"_a, "root"_a, "single"_a,
+             "threads"_a);
+  module.def("max_sparse_arborescence", solve_sparse, "heads"_a, "dependents"_a, "scores"_a,
+             "nodes"_a, "root"_a, "single"_a);
+  module.def("plain_arborescence", plain_arborescence, "scores"_a, "root"_a, "single"_a,
+             "transposed"_a);
 }
 
 }  // namespace sl

@@ -9,6 +9,7 @@
 #include "support/stop.h"
 
 namespace py = pybind11;
+using namespace pybind11::literals;
 
 namespace sl {
 
@@ -37,6 +38,7 @@ auto interruptible(Kernel&& kernel) {
 }
 
 void bind_arborescence(py::module_& module);
+void bind_errors(py::module_& module);
 void bind_edit_costs(py::module_& module);
 void bind_forward_tree(py::module_& module);
 void bind_subtrees(py::module_& module);

@@ -67,10 +67,12 @@ py::tuple with_unit_costs(const Arrays& heads, const Arrays& labels) {
 }  // namespace
 
 void bind_edit_costs(py::module_& module) {
-  module.def("check_weighted", check);
-  module.def("weighted_distances", distances);
-  module.def("weighted_mapping", with_costs);
-  module.def("unit_mapping", with_unit_costs);
+  module.def("check_weighted", check, "heads"_a, "pairs"_a);
+  module.def("weighted_distances", distances, "heads"_a, "labels"_a, "node_costs"_a,
+             "rename_table"_a, "rename_constant"_a, "pairs"_a, "threads"_a);
+  module.def("weighted_mapping", with_costs, "heads"_a, "labels"_a, "node_costs"_a,
+             "rename_table"_a, "rename_constant"_a);
+  module.def("unit_mapping", with_unit_costs, "heads"_a, "labels"_a);
 }
 
 }  // namespace sl

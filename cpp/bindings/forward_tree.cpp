@@ -47,15 +47,8 @@ Array<double> pairwise(const py::array& array, int threads) {
 }  // namespace
 
 void bind_forward_tree(py::module_& module) {
-  py::register_local_exception_translator([](std::exception_ptr error) {
-    try {
-      if (error) std::rethrow_exception(error);
-    } catch (const NonFiniteState& where) {
-      PyErr_SetObject(PyExc_FloatingPointError, py::make_tuple(where.layer, where.token).ptr());
-    }
-  });
-  module.def("forward_trees", forward);
-  module.def("pairwise_squared_distances", pairwise);
+  module.def("forward_trees", forward, "states"_a, "lengths"_a, "with_distances"_a, "threads"_a);
+  module.def("pairwise_squared_distances", pairwise, "states"_a, "threads"_a);
 }
 
 }  // namespace sl

@@ -6,9 +6,12 @@ PYBIND11_MODULE(_core, module) {
   module.attr("compiler") = __VERSION__;
   module.def("current_isa", sl::simd::current_isa);
   module.def("available_isas", sl::simd::available_isas);
-  module.def("use_isa", sl::simd::use_isa);
-  module.def("find_cycle",
-             [](const sl::Array<int32_t>& heads) { return sl::find_cycle(sl::as_heads(heads)); });
+  module.def("use_isa", sl::simd::use_isa, "name"_a);
+  module.def(
+      "find_cycle",
+      [](const sl::Array<int32_t>& heads) { return sl::find_cycle(sl::as_heads(heads)); },
+      "heads"_a);
+  sl::bind_errors(module);
   sl::bind_arborescence(module);
   sl::bind_edit_costs(module);
   sl::bind_forward_tree(module);

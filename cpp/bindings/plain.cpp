@@ -1,5 +1,7 @@
 #include "bindings/plain.h"
 
+#include <pybind11/gil_safe_call_once.h>
+
 namespace sl {
 namespace {
 
@@ -30,6 +32,12 @@ std::optional<std::vector<int32_t>> from_array(py::handle value, bool forest) {
 }
 
 }  // namespace
+
+bool is_exact_ndarray(py::handle value) {
+  static py::gil_safe_call_once_and_store<py::object> ndarray;
+  ndarray.call_once_and_store_result([] { return py::module_::import("numpy").attr("ndarray"); });
+  return py::type::handle_of(value).is(ndarray.get_stored());
+}
 
 std::optional<std::vector<int32_t>> plain_heads(py::handle value, bool forest) {
   if (PyList_CheckExact(value.ptr())) {

@@ -11,15 +11,17 @@
 
 namespace sl {
 
-// Of exactly that class, since a masked array or a matrix means more than its entries.
+// Whether the class is exactly numpy.ndarray. A masked array or a matrix means more than its
+// entries.
+bool is_exact_ndarray(py::handle value);
+
 template <class T>
 bool is_plain_array(py::handle value) {
-  const auto& numpy = py::detail::npy_api::get();
-  if (Py_TYPE(value.ptr()) != numpy.PyArray_Type_ || !py::array_t<T, 0>::check_(value)) {
-    return false;
-  }
-  const int flags = py::reinterpret_borrow<py::array>(value).flags();
-  return (flags & py::detail::npy_api::NPY_ARRAY_ALIGNED_) != 0;
+  if (!is_exact_ndarray(value) || !py::isinstance<py::array_t<T, 0>>(value)) return false;
+  const auto array = py::reinterpret_borrow<py::array>(value);
+  auto offsets = reinterpret_cast<uintptr_t>(array.data());
+  for (py::ssize_t axis = 0; axis < array.ndim(); ++axis) offsets |= uintptr_t(array.strides(axis));
+  return offsets % sizeof(T) == 0;
 }
 
 // A list of ints, or an int32 or int64 array, that is one tree or a `forest`, with no padding.

@@ -34,8 +34,9 @@ py::list best(const Trees& trees, int size, int min_support, size_t top, bool by
 }  // namespace
 
 void bind_subtrees(py::module_& module) {
-  module.def("count_subtrees", count);
-  module.def("top_subtrees", best);
+  module.def("count_subtrees", count, "trees"_a, "size"_a, "min_support"_a, "modulus"_a);
+  module.def("top_subtrees", best, "trees"_a, "size"_a, "min_support"_a, "top"_a, "by_absence"_a,
+             "distinct"_a);
 }
 
 }  // namespace sl

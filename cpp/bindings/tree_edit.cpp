@@ -62,10 +62,13 @@ void bind_tree_edit(py::module_& module) {
       .value("ZHANG_SHASHA", Distance::kZhangShasha)
       .value("TOP_DOWN", Distance::kTopDown)
       .value("EDGES", Distance::kEdges);
-  module.def("tree_distances", distances);
-  module.def("plain_distance", plain_distance);
-  module.def("plain_tree", plain_tree);
-  module.def("edges_only_in", only_in);
+  module.attr("MAX_BYTES_OF_ALL_TABLES") = kMaxBytesOfAllTables;
+  module.def("tree_distances", distances, "heads"_a, "labels"_a, "pairs"_a, "distance"_a,
+             "threads"_a);
+  module.def("plain_distance", plain_distance, "a"_a, "b"_a, "labels_a"_a, "labels_b"_a,
+             "distance"_a);
+  module.def("plain_tree", plain_tree, "heads"_a, "forest"_a);
+  module.def("edges_only_in", only_in, "a"_a, "b"_a);
 }
 
 }  // namespace sl

@@ -54,9 +54,7 @@ void zhang_shasha_all(const std::vector<LabelledTree>& trees, Pairs pairs, int64
     steps += jobs.back().plan.steps;
     bytes = std::max(bytes, jobs.back().plan.bytes);
   }
-  // Each thread has a table of its own, so very large trees get fewer threads.
-  constexpr double kAllTables = 8e9;
-  const int tables = int(std::clamp(kAllTables / bytes, 1.0, double(threads)));
+  const int tables = int(std::clamp(kMaxBytesOfAllTables / bytes, 1.0, double(threads)));
   threads = useful_threads(tables, steps);
   std::vector<Buffer<char>> scratch(threads);
   parallel_for(jobs.size(), threads, stop, [&](size_t job, int worker) {

@@ -1,4 +1,10 @@
 // Distances between chosen pairs of a set of trees, with threads over the pairs.
+//
+// Zhang-Shasha's recurrence is written three times, and this is when each runs:
+//
+//   small.h          One pair with unit costs, of at most kSmallTree nodes each. It needs no index.
+//   zhang_shasha.h   Every other distance with unit costs. It is vectorised, and keeps no forest.
+//   forest_table.h   Other costs (weighted.h), and the walk back that gives a mapping.
 #pragma once
 
 #include <array>
@@ -11,6 +17,9 @@
 namespace sl {
 
 using Pairs = Span<const std::array<int64_t, 2>>;
+
+// Each thread has a table of its own, so very large trees get fewer threads.
+constexpr double kMaxBytesOfAllTables = 8e9;
 
 enum class Distance { kZhangShasha, kTopDown, kEdges };
 

@@ -4,6 +4,15 @@
 // it has a sibling. Only kept nodes need a row or column of the forest table, because an only
 // child's subtree scores are dominated by its parent's, at the same look-back. A path at every
 // kEditNesting-th level is a *host*: the forests nested in its own share its columns.
+//
+//          g          postorder   a b c d e f g
+//        /   \        paths       a-b-g, the outermost; c-e-f inside it; d inside that
+//       b     f       keyroots    g, f and d
+//       |     |       kept        b, c, d and f. The only children a and e are not, nor is the root
+//       a     e       hosts       a-b-g, at level 0, whose forest has the columns b c d f. The
+//       forest
+//            / \                  c d of the path c-e-f shares them. d, at level 2, has no forest
+//           c   d     slots       b c d f a e g: the kept nodes, and then the others
 #pragma once
 
 #include <cstdint>

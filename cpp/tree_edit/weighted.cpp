@@ -10,7 +10,7 @@ namespace {
 
 constexpr double kMaxCells = 5e10;
 constexpr double kMaxBytes = 12e9;
-constexpr double kBytesOfAllThreads = 8e9;
+
 constexpr double kGigabyte = 1e9;
 constexpr double kNanosecondsPerCell = 2;
 
@@ -122,7 +122,7 @@ void weighted_distances(const std::vector<WeightedTree>& trees, Pairs pairs, con
   std::vector<Heads> heads;
   for (const WeightedTree& each : trees) heads.push_back(each.tree.heads);
   const Workload work(heads, pairs, stop);
-  const int tables = int(std::clamp(kBytesOfAllThreads / work.most_bytes, 1.0, double(threads)));
+  const int tables = int(std::clamp(kMaxBytesOfAllTables / work.most_bytes, 1.0, double(threads)));
   threads = useful_threads(tables, work.cells * kNanosecondsPerCell);
   parallel_for(pairs.size, threads, stop, [&](size_t p, int) {
     const auto [a, b] = pairs[p];

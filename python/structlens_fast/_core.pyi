@@ -5,6 +5,15 @@ from typing import cast
 from structlens_fast._types import Array, Floats, Heads, Integers
 
 compiler: str
+MAX_BYTES_OF_ALL_TABLES: float
+
+class NoTreeError(ValueError):
+    graph: int
+    is_invalid_score: bool
+
+class NonFiniteStateError(ValueError):
+    item: int
+    token: int
 
 class Distance(Enum):
     ZHANG_SHASHA = cast(int, ...)

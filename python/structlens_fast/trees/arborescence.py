@@ -94,12 +94,11 @@ def max_arborescence(
 def _explaining(batch: tuple[int, ...], hint: str = "") -> Iterator[None]:
     try:
         yield
-    except LookupError as error:
-        graph, cause, is_invalid_score = error.args
-        item = _item(graph, batch)
-        if is_invalid_score:
-            raise InvalidScoreError(f"{item}{cause}; no edge is -inf") from None
-        raise ValueError(f"{item}there is no spanning tree: {cause}{hint}") from None
+    except _core.NoTreeError as error:
+        item = _item(error.graph, batch)
+        if error.is_invalid_score:
+            raise InvalidScoreError(f"{item}{error}; no edge is -inf") from None
+        raise ValueError(f"{item}there is no spanning tree: {error}{hint}") from None
 
 
 def best_edges(edges: Edges, root: int = _FREE_ROOT, *, single: bool) -> tuple[Heads, float]:

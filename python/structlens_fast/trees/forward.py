@@ -86,9 +86,8 @@ def forward_trees(
         else:
             rows = kernel_states(flat)
             heads, distances = _core.forward_trees(rows, counts, return_distances, threads)
-    except FloatingPointError as error:
-        item, token = error.args
-        raise non_finite(position(item, batch) if batch else None, token) from None
+    except _core.NonFiniteStateError as error:
+        raise non_finite(position(error.item, batch) if batch else None, error.token) from None
     if return_distances:
         return heads.reshape(*batch, tokens), distances.reshape(*batch, tokens)
     return heads.reshape(*batch, tokens)
@@ -110,9 +109,9 @@ def _device_trees(states: torch.Tensor, lengths: Integers, threads: int) -> tupl
         rows = kernel_states(states[one])
         try:
             heads[one], distances[one] = _core.forward_trees(rows, lengths[one], True, threads)
-        except FloatingPointError as error:
-            _, token = error.args
-            raise FloatingPointError(item, token) from None
+        except _core.NonFiniteStateError as error:
+            error.item = item
+            raise
     heads[np.arange(heads.shape[1]) >= lengths[:, None]] = PADDING
     return heads, distances
 
