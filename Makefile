@@ -4,6 +4,9 @@ BIN := $(VENV)/bin
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 CXX_FILES := $(wildcard cpp/*/*.cpp cpp/*/*.h tests/native/*.cpp)
 
+# pip compiles nothing here, which saves minutes. Python must then cache the modules that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test check format docs bench mutate sweep bounds sanitize fuzz
 
 demo: $(VENV)/.installed
@@ -67,9 +70,9 @@ bench: $(VENV)/.installed
 
 $(VENV)/.tools: requirements-dev.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q -r requirements-dev.txt
+	$(BIN)/pip install -q --no-compile -r requirements-dev.txt
 	touch $@
 
 $(VENV)/.installed: $(VENV)/.tools pyproject.toml CMakeLists.txt $(CXX_FILES)
-	$(BIN)/pip install -q -e '.[models,eval,adapters,heal]'
+	$(BIN)/pip install -q --no-compile -e '.[models,eval,adapters,heal]'
 	touch $@

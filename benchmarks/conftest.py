@@ -12,8 +12,8 @@ import torch
 
 import structlens_fast as sl
 from structlens_fast.data.texts import sample_text
-from structlens_fast.models.loading import Loading, open_model
-from structlens_fast.models.text.encoder import Encoder
+from structlens_fast.models.loading import Loading, ModelChoice
+from structlens_fast.models.text.tokenizer import PromptTokenizer
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RESULTS = {}
@@ -25,7 +25,7 @@ def pytest_addoption(parser):
 
 @pytest.fixture(scope="session")
 def loaded():
-    return open_model(MODEL, loading=Loading("cpu"))
+    return ModelChoice(MODEL, loading=Loading("cpu")).open()
 
 
 @pytest.fixture(scope="session")
@@ -37,8 +37,10 @@ def ids(request, loaded):
         else [*sorted(root.glob("docs/*.md")), *sorted(root.glob("cpp/*/*.h"))]
     )
     text = "\n".join(file.read_text(encoding="utf-8-sig") for file in files)
-    encoder = Encoder(loaded.tokenizer)
-    found = encoder.opening(encoder.render((text if chosen else sample_text() + text)[:100_000]))
+    encoder = PromptTokenizer(loaded.tokenizer)
+    found = encoder.encode_prompt(
+        encoder.render((text if chosen else sample_text() + text)[:100_000])
+    )
     assert len(found) >= 16_384, "the text is too short"
     return found
 

@@ -1,4 +1,4 @@
-"""Turns what callers pass into arrays, without importing torch."""
+"""Convert what callers pass into NumPy arrays, without importing torch."""
 
 from __future__ import annotations
 
@@ -19,18 +19,18 @@ _FLOATS_THAT_NUMPY_HAS = ("torch.float16", "torch.float32", "torch.float64")
 
 
 def is_tensor(value: object) -> TypeIs[torch.Tensor]:
-    """Whether `value` is a torch tensor. It cannot be one unless torch is already imported."""
+    """Tell whether `value` is a torch tensor, without importing torch."""
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
 
 
 def namespace(states: States) -> ModuleType:
-    """torch for a tensor and NumPy for an array, for the functions that both have."""
+    """Return the module that computes on `states`: torch for a tensor, and otherwise NumPy."""
     return sys.modules["torch"] if is_tensor(states) else np
 
 
 def has_masked_entries(value: object) -> bool:
-    """Of a masked array, or a list of them. There is none unless numpy.ma is already imported."""
+    """Tell whether `value`, or an array in it, masks any entry."""
     if type(value) is np.ndarray or "numpy.ma" not in sys.modules:
         return False
     parts = value if isinstance(value, list | tuple) else [value]
@@ -38,7 +38,7 @@ def has_masked_entries(value: object) -> bool:
 
 
 def as_array(value: ArrayLike, name: str) -> Array:
-    """`value` as a real NumPy array, sharing memory where it can."""
+    """Convert `value` to a NumPy array of real numbers, sharing memory where possible."""
     if is_tensor(value):
         return as_array(_tensor_to_numpy(value), name)
     if isinstance(value, list | tuple) and value and is_tensor(value[0]):
@@ -63,12 +63,12 @@ def _tensor_to_numpy(tensor: torch.Tensor) -> Array:
 
 
 def as_states(value: ArrayLike, name: str = "states") -> States:
-    """A tensor stays one, on its device and without gradients. Anything else becomes an array."""
+    """Detach a tensor and leave it on its device. Convert anything else to an array."""
     return value.detach() if is_tensor(value) else as_array(value, name)
 
 
 def cast_to(states: States, dtype: str) -> States:
-    """`states` themselves, if they have that type already."""
+    """Cast `states` to `dtype`, without a copy if they have that type already."""
     if is_tensor(states):
         return states.to(getattr(namespace(states), dtype))
     return states.astype(dtype, copy=False)
@@ -81,7 +81,7 @@ def float64_copy(states: States) -> States:
 
 
 def as_lengths(lengths: ArrayLike | None, batch: tuple[int, ...], full: int) -> Integers:
-    """One length per item of `batch`, flattened. None means `full`."""
+    """Check `lengths`, and return one for each item of `batch`. None means `full`."""
     array = as_array(full if lengths is None else lengths, "lengths")
     if array.size and array.dtype.kind not in "iu":
         raise TypeError(f"lengths must be integers, not {array.dtype}")
@@ -96,11 +96,11 @@ def as_lengths(lengths: ArrayLike | None, batch: tuple[int, ...], full: int) -> 
 
 
 def position(flat: int, batch: tuple[int, ...]) -> str:
-    """A flat index into `batch`, as a message should show it."""
+    """Format a flat index into `batch` for an error message."""
     index = tuple(int(i) for i in np.unravel_index(flat, batch))
     return str(index[0] if len(index) == 1 else index)
 
 
 def slices(length: int, step: int) -> list[slice]:
-    """Cuts `length` items into consecutive runs of at most `step`."""
+    """Split `length` items into consecutive slices of at most `step` items."""
     return [slice(start, min(start + step, length)) for start in range(0, length, step)]

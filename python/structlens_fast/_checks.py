@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 MAX_THREADS = 1024
 
 
 def as_count(value: object, name: str, minimum: int = 1) -> int:
-    """`value` as an int of at least `minimum`."""
+    """Check that `value` is an integer of at least `minimum`, and return it as an int."""
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     count = operator.index(value)
@@ -24,8 +24,15 @@ def check_choice(value: str, choices: Collection[str], name: str) -> None:
         raise ValueError(f"unknown {name} {value!r}; choose from {', '.join(choices)}")
 
 
+def check_keywords(function: str, given: Iterable[str], known: Collection[str]) -> None:
+    """Refuse a keyword that is not `known`, as Python itself would in a call of `function`."""
+    for keyword in given:
+        if keyword not in known:
+            raise TypeError(f"{function}() got an unexpected keyword argument {keyword!r}")
+
+
 def thread_count(threads: int | None) -> int:
-    """`threads`, or the number of CPUs that this process may use."""
+    """Check `threads`. For None, return the number of CPUs that this process may use."""
     if threads is not None:
         return min(as_count(threads, "threads"), MAX_THREADS)
     if hasattr(os, "sched_getaffinity"):

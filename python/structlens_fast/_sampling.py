@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 def draw(items: Sequence[T], count: int | None, seed: int) -> list[T]:
-    """`count` items at random, in their original order; all of them if there are no more."""
+    """Draw up to `count` items at random, and keep their order. None means all."""
     if count is None or as_count(count, "samples") >= len(items):
         return list(items)
     chosen = random.Random(seed).sample(range(len(items)), count)

@@ -1,4 +1,4 @@
-"""The type aliases that every floor shares."""
+"""The type aliases that the whole package shares."""
 
 from __future__ import annotations
 

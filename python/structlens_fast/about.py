@@ -31,12 +31,25 @@ COMMAND: ContextVar[str | None] = ContextVar("command", default=None)
 
 
 def is_written_by_us(record: JsonObject) -> bool:
-    """Whether any release of this package wrote `record`."""
+    """Tell whether any release of this package wrote `record`."""
     return str(record.get("written_by")).startswith(PROGRAM)
 
 
 def build_info() -> JsonObject:
-    """The version, the compiler, the instruction set in use, and those that this CPU can run."""
+    """Describe the compiled kernels.
+
+    Returns
+    -------
+    dict
+        The package's "version", the "compiler", the instruction set in use ("isa"), and the
+        instruction sets that this CPU can run ("available_isas").
+
+    Examples
+    --------
+    >>> info = sl.build_info()
+    >>> info["isa"] in info["available_isas"]
+    True
+    """
     return {
         "version": __version__,
         "compiler": _core.compiler,
@@ -46,7 +59,7 @@ def build_info() -> JsonObject:
 
 
 def versions() -> dict[str, str]:
-    """For a bug report: this build, the system, and the installed packages that results rest on."""
+    """List the versions of this build, the system and the packages that affect results."""
     found = {
         PROGRAM: __version__,
         "kernels": f"{_core.current_isa()}, built by {_core.compiler}",
@@ -60,7 +73,7 @@ def versions() -> dict[str, str]:
 
 
 def provenance(revisions: Mapping[str, str | None]) -> JsonObject:
-    """What a paper needs to say of a run. `revisions` has each model's commit on the hub."""
+    """Record how a run was made. `revisions` maps each model to its commit on the hub."""
     return {"versions": versions(), "revisions": dict(revisions), "command": COMMAND.get()}
 
 
@@ -70,7 +83,7 @@ class MissingExtra(ModuleNotFoundError):
 
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
-    """Turns a failed import into one line that names the install command."""
+    """Turn a failed import into a message that names the install command."""
     try:
         yield
     except MissingExtra:

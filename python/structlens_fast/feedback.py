@@ -1,4 +1,4 @@
-"""How long work tells its caller what is happening."""
+"""Progress callbacks, notices, and text that is safe to print."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ Progress: TypeAlias = Callable[[str, int, int], None]
 
 
 def no_progress(stage: str, done: int, total: int) -> None:
-    """The default: say nothing."""
+    """Ignore a report of progress."""
 
 
 class Notice(UserWarning):
-    """The work went on, but not quite as asked: a text was cut, say."""
+    """A warning that the work went on, but not exactly as asked: a text was truncated, say."""
 
 
 def notice(message: str) -> None:
@@ -33,7 +33,7 @@ def _is_shown(character: str) -> bool:
 
 
 def printable(text: str) -> str:
-    """`text` with control characters spelled out, as `\\n`, so that a terminal cannot obey them."""
+    """Escape the control characters in `text`, so that a terminal does not act on them."""
     return "".join(
         character if _is_shown(character) else character.encode("unicode_escape").decode()
         for character in text
@@ -41,5 +41,5 @@ def printable(text: str) -> str:
 
 
 def first_line(error: BaseException) -> str:
-    """Another library's error, short enough to quote in one of ours."""
+    """Shorten another library's error, to quote it in one of ours."""
     return str(error).strip().partition("\n")[0]

@@ -9,7 +9,7 @@ import pytest
 import structlens_fast as sl
 from structlens_fast.data.texts import sample_text
 from tests import built
-from tests.studies.test_syntax import ENGLISH
+from tests.studies.syntax.test_syntax import ENGLISH
 
 ROOT = Path(__file__).parents[2]
 TASK_PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -52,6 +52,18 @@ def run_examples(page, cli, capsys):
         assert_starts_with(printed, shown)
 
 
+def write_inputs(folder):
+    """Writes the files that examples name, and returns the folder of a tiny model."""
+    for split in ("train", "valid", "test"):
+        (folder / f"wiki.{split}.raw").write_text(sample_text()[:3000], "utf-8")
+    (folder / "treebank.conllu").write_text(ENGLISH, "utf-8")
+    for split in ("dev", "test"):
+        (folder / "mmlu" / split).mkdir(parents=True)
+        rows = "".join(f"Is {split} {number} odd?,no,yes,A\n" for number in range(5))
+        (folder / "mmlu" / split / f"parity_{split}.csv").write_text(rows)
+    return built.saved(folder / "model", built.trained())
+
+
 def has_examples(path):
     examples = EXAMPLE.findall(path.read_text("utf-8"))
     return any(language == "python" or list(commands(code)) for language, code, _ in examples)
@@ -63,14 +75,7 @@ def has_examples(path):
     ids=lambda path: path.name,
 )
 def test_a_page_runs_on_a_tiny_model(path, cli, capsys, tmp_path):
-    model = built.saved(tmp_path / "model", built.trained())
-    for split in ("train", "valid", "test"):
-        (tmp_path / f"wiki.{split}.raw").write_text(sample_text()[:3000], "utf-8")
-    (tmp_path / "treebank.conllu").write_text(ENGLISH, "utf-8")
-    for split in ("dev", "test"):
-        (tmp_path / "mmlu" / split).mkdir(parents=True)
-        rows = "".join(f"Is {split} {number} odd?,no,yes,A\n" for number in range(5))
-        (tmp_path / "mmlu" / split / f"parity_{split}.csv").write_text(rows)
+    model = write_inputs(tmp_path)
     run_examples(MODEL_NAME.sub(model, path.read_text("utf-8")), cli, capsys)
 
 

@@ -7,7 +7,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import structlens_fast as sl
-from structlens_fast.layers.comparison import LayerComparison
+from structlens_fast.layers.similarity import LayerComparison
 from tests import tiny
 
 TOKENIZER = tiny.tokenizer()
@@ -44,7 +44,7 @@ def test_analysis(accelerate, monkeypatch, pairs, room):
 
     expected = run()
     accelerate()
-    monkeypatch.setattr("structlens_fast.studies.pipeline.MAX_WAITING_BYTES", room)
+    monkeypatch.setattr("structlens_fast.studies.shared.pipeline.MAX_WAITING_BYTES", room)
     for found, wanted in zip(run().samples, expected.samples, strict=True):
         assert_array_equal(found.heads, wanted.heads)
         for metric in sl.METRICS:

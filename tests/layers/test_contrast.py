@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 import structlens_fast as sl
-from structlens_fast.layers.contrast import contrast_if_defined
-from structlens_fast.layers.edges import edge_curves
+from structlens_fast.layers.curves import edge_curves
+from structlens_fast.layers.islands import contrast_if_defined
 
 
 def drifting(rng, samples=8, long_steps=()):

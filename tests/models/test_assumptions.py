@@ -10,10 +10,10 @@ from numpy.testing import assert_array_equal
 
 import structlens_fast as sl
 from structlens_fast.data.items import Question
-from structlens_fast.models.capture import LayerReader
+from structlens_fast.models.layer_reader import LayerReader
+from structlens_fast.models.partial_forward import BlockRunner
 from structlens_fast.models.predictor import Predictor
 from structlens_fast.models.projections import find_projections
-from structlens_fast.models.spans import Spans
 from tests import built, tiny
 from tests.references.models import layers_of, mean_loss
 
@@ -103,7 +103,7 @@ def test_a_plain_model_keeps_the_fast_routes():
     predictor = Predictor(model)
     assert predictor.cache_serves(cached=500, added=50)
     assert LayerReader(model).can_batch
-    assert Spans(LayerReader(model)).can_resume
+    assert BlockRunner(LayerReader(model)).can_resume
 
 
 def test_a_model_that_mixes_padding_in_is_run_singly():
@@ -196,7 +196,7 @@ def test_virtual_tokens_are_scored_and_never_analysed():
 @pytest.mark.parametrize(("family", "folds"), [("llama", 1), ("olmo2", 2)])
 @torch.no_grad()
 def test_half_precision_does_not_hide_a_norm_after_the_projection(family, folds):
-    spans = Spans(LayerReader(tiny.model(family).bfloat16()))
+    spans = BlockRunner(LayerReader(tiny.model(family).bfloat16()))
     probe = list(range(20, 36))
     for block, state in enumerate(spans.all_layers(probe)[:-1]):
         assert len(find_projections(spans, probe, state, block).mlp) == folds

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import structlens_fast as sl
-from structlens_fast.models.anatomy import blocks_of
+from structlens_fast.models.architecture import blocks_of
 from tests import tiny
 from tests.references.models import overwritten
 

@@ -9,7 +9,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 import structlens_fast as sl
-from structlens_fast.models.loading import open_model
+from structlens_fast.models.loading import ModelChoice
 from tests import built, tiny
 from tests.models.test_removal import IDS
 
@@ -96,7 +96,7 @@ def test_only_the_repaired_weights_change(tmp_path):
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_each_familys_shards_are_edited(family, tmp_path):
     tiny.model(family).save_pretrained(tmp_path / "dense", max_shard_size="20KB")
-    loaded = open_model(tmp_path / "dense", built.TOKENIZER)
+    loaded = ModelChoice(tmp_path / "dense", built.TOKENIZER).open()
     sl.remove_blocks(loaded.model, [1, 3])
     sl.Pruned(loaded, [1, 3], {}).save(tmp_path / "out")
     assert_same_logits(tmp_path / "out", loaded.model)

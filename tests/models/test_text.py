@@ -9,8 +9,8 @@ from tokenizers import processors
 
 import structlens_fast as sl
 from structlens_fast.data.items import Chat, Question
-from structlens_fast.models.text.encoder import Encoder, Wording
-from structlens_fast.studies.scoring.rouge import rouge_l
+from structlens_fast.models.text.tokenizer import PromptOptions, PromptTokenizer
+from structlens_fast.studies.scoring.summaries import rouge_l
 from tests import built, tiny
 
 QUESTIONS = sl.Corpus("q", [Question(f"Is it {i}?", ("x", "y"), int(i == 0)) for i in range(4)])
@@ -61,7 +61,7 @@ def test_added_tokens_leave_accuracy_alone(pattern):
 @pytest.mark.filterwarnings("ignore::structlens_fast.feedback.Notice")
 def test_a_cut_keeps_the_added_tokens():
     tokenizer = adding("<eos> $A <eos>")
-    encoder = Encoder(tokenizer, Wording(max_tokens=4))
+    encoder = PromptTokenizer(tokenizer, PromptOptions(max_tokens=4))
     assert encoder.prompts([encoder.render("uvwxyz")]) == [[0, *map(built.token, "xyz")]]
     result = sl.analyze(tiny.model(), "uvwxyz", tokenizer=tokenizer, max_tokens=4)
     assert result.samples[0].tokens == ["<eos>", "u", "v", "<eos>"]
@@ -70,7 +70,7 @@ def test_a_cut_keeps_the_added_tokens():
 def test_a_continuation_gains_no_leading_space():
     tokenizer = tiny.tokenizer()
     tokenizer.backend_tokenizer.pre_tokenizer.add_prefix_space = True
-    assert Encoder(tokenizer).continuation("xy", "z") == [built.token("z")]
+    assert PromptTokenizer(tokenizer).continuation("xy", "z") == [built.token("z")]
 
 
 @pytest.mark.parametrize("pieces", [["(", "A"], ["*", "(", "A"]])
@@ -89,8 +89,8 @@ def test_a_template_gets_its_options_and_a_fixed_date():
     template = (
         "  {% set day = strftime_now('%d %b %Y') %}{{ day }} {{ mood }} {{ enable_thinking }}"
     )
-    wording = Wording(chat=True, chat_options={"mood": "glad"}).answering_at_once()
-    assert Encoder(chatting(template), wording).render("x").text == "26 Jul 2024 glad False"
+    wording = PromptOptions(chat=True, chat_options={"mood": "glad"}).answering_at_once()
+    assert PromptTokenizer(chatting(template), wording).render("x").text == "26 Jul 2024 glad False"
 
 
 @torch.no_grad()

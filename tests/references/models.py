@@ -5,7 +5,7 @@ import copy
 import numpy as np
 import torch
 
-from structlens_fast.models.anatomy import blocks_of
+from structlens_fast.models.architecture import blocks_of
 from tests.built import ids_of
 
 

@@ -2,8 +2,7 @@ import csv
 import json
 
 import structlens_fast as sl
-from structlens_fast.report.exports import table_csv
-from structlens_fast.report.tables import Table
+from structlens_fast.report.tables import Table, table_csv
 from tests.report.results import HOSTILE, analysis
 
 

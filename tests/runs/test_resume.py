@@ -4,7 +4,7 @@ import sys
 import pytest
 
 import structlens_fast as sl
-from tests.studies.test_analysis import assert_same
+from tests.studies.analysis.test_run import assert_same
 
 TEXTS = [f"Sample number {i} " + "la " * i for i in range(8)]
 KILLED = f"""

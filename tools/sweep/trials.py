@@ -15,8 +15,8 @@ from transformers import PreTrainedModel
 
 import structlens_fast as sl
 from structlens_fast.data.items import Question
-from structlens_fast.models.anatomy import blocks_of, input_state, state_of, with_state
-from structlens_fast.models.loading import open_model
+from structlens_fast.models.architecture import blocks_of, input_state, state_of, with_state
+from structlens_fast.models.loading import ModelChoice
 from tests.built import TOKENIZER, ids_of
 
 TEXTS = ("Rivers join, but they seldom divide.", "Short one.")
@@ -128,7 +128,7 @@ def prune(model: PreTrainedModel) -> None:
         if not _close(_logits(pruned), wanted):
             raise Wrong(f"the logits differ from the dense model's without blocks {removed}")
         if stored is not None:
-            sl.Pruned(open_model(pruned, TOKENIZER), removed, {}).save(folder / "pruned")
+            sl.Pruned(ModelChoice(pruned, TOKENIZER).open(), removed, {}).save(folder / "pruned")
             if not _close(_logits(type(model).from_pretrained(folder / "pruned")), wanted):
                 raise Wrong("the checkpoint is not the pruned model")
 

@@ -21,7 +21,7 @@ def _one_line(prefix: str, message: object) -> None:
 
 
 def _cause(error: Exception) -> str | None:
-    """One line for an error that the user can put right; None for one of our own."""
+    """Describe an error that the user can correct. Return None for a bug of ours."""
     if isinstance(error, ValueError | OSError | MemoryError | MissingExtra):
         return str(error) or "out of memory"
     if hasattr(error, "format_message"):  # typer's usage errors have no public base class
@@ -32,7 +32,7 @@ def _cause(error: Exception) -> str | None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Runs a command. A user's mistake gets one line and exit status 2."""
+    """Run a command, and return its exit status. A user's mistake gets one line and status 2."""
     arguments = sys.argv[1:] if arguments is None else arguments
     running = COMMAND.set(shlex.join([PROGRAM, *arguments]))
     with warnings.catch_warnings():
@@ -55,7 +55,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def run_as_program() -> int:
-    """`main`, in a process that does nothing else.
+    """Run `main` in a process of its own, with less frequent garbage collection.
 
     Importing torch and transformers makes a million objects that never die. Looking for garbage
     among them again and again would take seconds.

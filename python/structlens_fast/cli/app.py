@@ -1,24 +1,47 @@
 """The list of commands."""
 
+from __future__ import annotations
+
+import dataclasses
+import inspect
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from structlens_fast.about import build_info
 from structlens_fast.cli import lens
-from structlens_fast.cli.analyze import analyze
-from structlens_fast.cli.check import check
-from structlens_fast.cli.compare import compare
-from structlens_fast.cli.confidence import confidence
-from structlens_fast.cli.diff import diff
-from structlens_fast.cli.dynamics import dynamics
-from structlens_fast.cli.evaluate import evaluate
-from structlens_fast.cli.groups import with_option_groups
-from structlens_fast.cli.prune import prune
-from structlens_fast.cli.report import report
-from structlens_fast.cli.syntax import syntax
+from structlens_fast.cli.answers import confidence, dynamics
+from structlens_fast.cli.layers import analyze, check, diff, report, syntax
+from structlens_fast.cli.pruning import compare, evaluate, prune
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Wrap `command` so that each field of its dataclass parameters becomes a flag."""
+    groups: dict[str, type] = {}
+    flat: list[inspect.Parameter] = []
+    for parameter in inspect.signature(command).parameters.values():
+        annotation = parameter.annotation
+        if isinstance(annotation, type) and dataclasses.is_dataclass(annotation):
+            groups[parameter.name] = annotation
+            flat += inspect.signature(annotation).parameters.values()
+        else:
+            flat.append(parameter)
+
+    def run(**arguments: object) -> None:
+        for name, group in groups.items():
+            fields = {field.name: arguments.pop(field.name) for field in dataclasses.fields(group)}
+            arguments[name] = group(**fields)
+        command(**arguments)
+
+    keywords = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in flat]
+    run.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    run.__name__ = command.__name__
+    run.__doc__ = command.__doc__
+    return run
 
 
 @app.callback(invoke_without_command=True)

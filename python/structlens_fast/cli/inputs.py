@@ -1,4 +1,4 @@
-"""The data that a command line names."""
+"""Read the data that a command line names."""
 
 from __future__ import annotations
 
@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from structlens_fast._sampling import draw
 from structlens_fast._types import Text
 from structlens_fast.cli.output import say
-from structlens_fast.data.corpus import Corpus, read_corpus
-from structlens_fast.data.hub import HUB_PREFIX
+from structlens_fast.data.corpus import HUB_PREFIX, Corpus, read_corpus
 from structlens_fast.data.prompts import prompts_of
 from structlens_fast.data.texts import FILE_ENDINGS
 from structlens_fast.feedback import notice
@@ -18,7 +17,7 @@ _FILES_OF_A_MODEL = ("config.json", "adapter_config.json")
 
 
 def read(source: str, field: str | None, seed: int) -> Corpus:
-    """Reads a source, and says what it held."""
+    """Read a source, and tell the user what it held."""
     corpus = read_corpus(source, seed, field=field)
     say(f"Read {corpus.describe()}")
     return corpus
@@ -29,7 +28,7 @@ def read_each(sources: list[str], field: str | None, seed: int) -> list[Corpus]:
 
 
 def gather_prompts(corpora: list[Corpus], shots: int, samples: int | None, seed: int) -> list[Text]:
-    """A sample of what the sources hold together."""
+    """Draw up to `samples` prompts from all the corpora together."""
     prompts = []
     for corpus in corpora:
         prompts += prompts_of(corpus, shots=shots, seed=seed)
@@ -39,7 +38,7 @@ def gather_prompts(corpora: list[Corpus], shots: int, samples: int | None, seed:
 
 
 def _names_data(argument: str) -> bool:
-    """False for an option, and for a model given last: a hub id, or a folder with a config."""
+    """Tell whether an argument names data, and not an option or a model."""
     # Unlike Path.exists, os.path.exists is false for a text that cannot be a file's name.
     is_model = any(os.path.exists(os.path.join(argument, name)) for name in _FILES_OF_A_MODEL)
     if argument.startswith("-") or is_model:
@@ -52,7 +51,7 @@ def _names_data(argument: str) -> bool:
 
 
 def spread_data(arguments: Sequence[str]) -> list[str]:
-    """Lets `--data` take several paths in a row, as a shell's wildcard gives them."""
+    """Repeat `--data` before each of several paths, so that a shell's wildcard works."""
     spread: list[str] = []
     for argument in arguments:
         follows_data = len(spread) >= 2 and spread[-2] == "--data"

@@ -1,4 +1,4 @@
-"""structlens-fast lens train, and structlens-fast lens show"""
+"""The commands `lens train` and `lens show`."""
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -6,24 +6,30 @@ from typing import Annotated
 
 from typer import Option
 
-from structlens_fast.cli import options, output
+from structlens_fast.cli import options, output, runner
 from structlens_fast.cli.inputs import read
-from structlens_fast.storage.files import staged_file
+from structlens_fast.runs.atomic_write import staged_file
 
 _PICTURE_FORMATS = ("png", "pdf", "svg")
 
 
 @dataclass(frozen=True)
 class Training:
-    steps: Annotated[int, Option(min=0, help="0 keeps the closed-form fit. The paper: 1000.")] = 60
-    tokens_per_step: Annotated[int, Option(min=1, help="Accumulated. The paper: 262144.")] = 512
-    learning_rate: Annotated[float, Option("--learning-rate", "--lr", help="At its peak.")] = 1e-3
-    weight_decay: Annotated[float, Option(help="Towards the closed-form fit.")] = 0.01
+    steps: Annotated[
+        int,
+        Option(min=0, help="Training steps. 0 keeps the closed-form fit, and the paper uses 1000."),
+    ] = 60
+    tokens_per_step: Annotated[
+        int, Option(min=1, help="Tokens in each step. The paper uses 262144.")
+    ] = 512
+    learning_rate: Annotated[float, Option("--learning-rate", "--lr", help="The peak rate.")] = 1e-3
+    weight_decay: Annotated[float, Option(help="Decay towards the closed-form fit.")] = 0.01
     momentum: Annotated[float, Option(help="Adam's first beta.")] = 0.9
     whiten: Annotated[bool, Option(help="Step in whitened coordinates. The paper does not.")] = True
-    fit_tokens: Annotated[int, Option(min=1, help="For the closed-form fit.")] = 65_536
+    fit_tokens: Annotated[int, Option(min=1, help="Tokens for the closed-form fit.")] = 65_536
     held_out_tokens: Annotated[
-        int, Option(min=1, help="For the scores, and as many for validation.")
+        int,
+        Option(min=1, help="Held-out tokens to score on. As many more are used for validation."),
     ] = 2048
     max_tokens: Annotated[int, Option(min=2, help="Tokens per window.")] = 256
 
@@ -41,20 +47,19 @@ def train(
     """Fit a tuned lens in closed form, and refine it on KL divergence."""
     corpus = read(data, field, common.seed)
 
-    from structlens_fast.report.lens import training_table
-    from structlens_fast.studies.lenses.training import train_lens
+    from structlens_fast.studies.lenses.report import training_table
+    from structlens_fast.studies.lenses.run import train_lens
 
-    with output.results_folder(out), output.progress_bars() as progress:
-        scores = train_lens(
+    with output.results_folder(out):
+        scores = runner.call(
+            train_lens,
             model,
             corpus,
             out,
+            common=common,
             overwrite=overwrite,
             seed=common.seed,
-            threads=common.threads,
-            progress=progress,
             **asdict(training),
-            **common.loading,
         )
     if common.as_json:
         output.print_json({"folder": out, "held_out_kl": scores})
@@ -91,21 +96,21 @@ def show(
     if out and out.exists() and not overwrite:
         raise FileExistsError(f"{out} already exists; choose a new name, or pass --overwrite")
 
-    from structlens_fast.models.text.encoder import Wording
-    from structlens_fast.report.figures import FILE_DPI
-    from structlens_fast.report.lens import lens_figure, lens_table
-    from structlens_fast.studies.lenses.view import Viewing, view_through_lens
+    from structlens_fast.models.text.tokenizer import PromptOptions
+    from structlens_fast.report.plots import FILE_DPI
+    from structlens_fast.studies.lenses.report import lens_figure, lens_table
+    from structlens_fast.studies.lenses.show import ViewOptions, view_through_lens
 
-    viewing = Viewing(
+    view_options = ViewOptions(
         lens=showing.lens,
         last=showing.last,
         labels=[label.strip() for label in showing.labels.split(",")],
         k=showing.k,
         seed=common.seed,
-        wording=Wording(showing.chat, options.parse_chat_options(showing.chat_option)),
+        prompt_options=PromptOptions(showing.chat, options.parse_chat_options(showing.chat_option)),
         threads=common.threads,
     )
-    view = view_through_lens(common.open(model), text, viewing)
+    view = view_through_lens(common.open(model), text, view_options)
     out = out or output.new_file("lens", ".png")
     out.parent.mkdir(parents=True, exist_ok=True)
     with staged_file(out) as staging:

@@ -13,13 +13,21 @@ from structlens_fast.layers.metrics import METRICS
 if TYPE_CHECKING:
     from structlens_fast.models.loading import Loaded, LoadingKeywords
 
+
+def split_commas(values: list[str] | None) -> list[str] | None:
+    """Split the values of an option that may be repeated, or separated with commas."""
+    if not values:
+        return None
+    return [part.strip().lower() for value in values for part in value.split(",")]
+
+
 _A_SOURCE = "A file, a folder or hf:NAME[:CONFIG[:SPLIT]]."
 SOURCES = "Files, folders or hf:NAME[:CONFIG[:SPLIT]]."
 
-Model = Annotated[str, Argument(help="A hub id or a folder.", show_default=False)]
+Model = Annotated[str, Argument(help="A hub id, MODEL@REVISION or a folder.", show_default=False)]
 Data = Annotated[list[str], Option(help=SOURCES)]
 Source = Annotated[str, Option(help=_A_SOURCE)]
-Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="For every random choice.")]
+Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="The seed of every random choice.")]
 Json = Annotated[bool, Option("--json", help="Print the results as JSON.")]
 Chat = Annotated[bool, Option("--chat", help="Use the tokenizer's chat template.")]
 ChatOptions = Annotated[
@@ -35,6 +43,7 @@ Metrics = Annotated[
         "--metric",
         "--metrics",
         help=f"{', '.join(METRICS)}. Repeat or separate with commas. Default: all.",
+        callback=split_commas,
     ),
 ]
 Shots = Annotated[int, Option(min=0, help="Solved examples before each question.")]
@@ -60,7 +69,9 @@ Select = Annotated[
 Texts = Annotated[list[str] | None, Option(help="A text to analyse. May be repeated.")]
 Direction = Annotated[str, Option(help="Which way edges run: forward or both.")]
 Revision = Annotated[str | None, Option(help="A branch, tag or commit on the hub.")]
-Part = Annotated[str | None, Option(help="Of an encoder-decoder: encoder or decoder.")]
+Part = Annotated[
+    str | None, Option(help="The part of an encoder-decoder to read: encoder or decoder.")
+]
 ResumableOut = Annotated[
     Path | None, Option("--out", help="Results folder. Give the same one again to resume.")
 ]
@@ -71,7 +82,7 @@ OptionalOut = Annotated[
 
 @dataclass(frozen=True)
 class Common:
-    """Of every command that runs a model."""
+    """The flags of every command that runs a model."""
 
     device: Annotated[
         str | None, Option(help="cpu, cuda, cuda:1, ... Default: all GPUs, or the CPU.")
@@ -80,7 +91,7 @@ class Common:
         str | None, Option(help="Default: float32 on a CPU, the checkpoint's on a GPU.")
     ] = None
     threads: Annotated[
-        int | None, Option(min=1, help="Default: the CPUs that the process may use.")
+        int | None, Option(min=1, help="CPU threads. Default: all that the process may use.")
     ] = None
     seed: Seed = 42
     trust_remote_code: Annotated[
@@ -96,15 +107,15 @@ class Common:
             "trust_remote_code": self.trust_remote_code,
         }
 
-    def open(self, model: str) -> "Loaded":
-        from structlens_fast.models.loading import Loading, open_model
+    def open(self, model: str, *, needs_head: bool = True) -> "Loaded":
+        from structlens_fast.models.loading import Loading, ModelChoice
 
-        return open_model(model, loading=Loading(**self.loading))
+        return ModelChoice(model, loading=Loading(**self.loading)).open(needs_head=needs_head)
 
 
 @dataclass(frozen=True)
 class Reading:
-    """Of every command that reads data."""
+    """The flags of every command that reads data."""
 
     field: Field = None
     chat_option: ChatOptions = None
@@ -115,7 +126,7 @@ class Reading:
 
 
 def parse_chat_options(pairs: list[str] | None) -> JsonObject:
-    """A value is JSON where it can be, such as true or 3, and otherwise text."""
+    """Parse NAME=VALUE pairs. A value is read as JSON if possible, and otherwise as text."""
     options = {}
     for pair in pairs or []:
         name, equals, value = pair.partition("=")
@@ -129,29 +140,14 @@ def parse_chat_options(pairs: list[str] | None) -> JsonObject:
 
 
 @dataclass(frozen=True)
-class Prompting:
-    """How data becomes the samples that a model reads."""
-
-    shots: Shots = 5
-    samples: Samples = 100
-    max_tokens: MaxTokens = None
-    chat: Chat = False
-
-
-@dataclass(frozen=True)
 class Scoring:
-    """How a model is scored on data."""
+    """The flags that say how a model is scored."""
 
     shots: Shots = 5
     samples: Samples = 200
     max_tokens: Annotated[
-        int | None, Option(min=2, help="Text window (512), or a limit on prompts.")
+        int | None,
+        Option(min=2, help="Tokens per window of text (512), or the most tokens in a prompt."),
     ] = None
     max_new_tokens: Annotated[int, Option(min=1, help="The longest summary.")] = 512
     chat: Chat = False
-
-
-def split_commas(values: list[str] | None) -> list[str] | None:
-    if not values:
-        return None
-    return [part.strip().lower() for value in values for part in value.split(",")]

@@ -1,4 +1,4 @@
-"""Results go to standard output, and progress to standard error."""
+"""Print results to standard output, and progress to standard error."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ from rich.text import Text
 from structlens_fast._types import JsonObject
 from structlens_fast.feedback import Progress, printable
 from structlens_fast.report.tables import Cell, Table, shown
-from structlens_fast.results.base import Result
-from structlens_fast.runs import ranks
+from structlens_fast.runs import distributed
+from structlens_fast.studies.base import Result
 
 _SECONDS_BETWEEN_LOG_LINES = 10
 _WIDTH_WITHOUT_A_TERMINAL = 200
@@ -29,15 +29,15 @@ _DETAILED_TABLES = ("scores", "questions")
 
 
 def say(message: str) -> None:
-    if ranks.is_leader():
+    if distributed.is_leader():
         print(printable(message), file=sys.stderr)
 
 
 @contextmanager
 def progress_bars() -> Iterator[Progress]:
-    """Bars on a terminal; in a log, a line every ten seconds."""
+    """Yield a progress callback that draws bars, or logs a line every ten seconds."""
     console = Console(stderr=True)
-    shows_bars = console.is_terminal and ranks.is_leader()
+    shows_bars = console.is_terminal and distributed.is_leader()
     bars = rich.progress.Progress(console=console, transient=True, disable=not shows_bars)
     tasks: dict[str, rich.progress.TaskID] = {}
     next_line = time.monotonic()
@@ -56,7 +56,7 @@ def progress_bars() -> Iterator[Progress]:
 
 
 def _claim(stem: str, suffix: str, create: Callable[[Path], object]) -> Path:
-    """The first of stem, stem-2, stem-3, ... that this process, and no other, has created."""
+    """Create the first free name among stem, stem-2, stem-3 and so on."""
     path = Path(stem + suffix)
     numbers = itertools.count(2)
     while True:
@@ -74,24 +74,26 @@ def new_file(stem: str, suffix: str) -> Path:
 
 @contextmanager
 def results_folder(out: Path | None) -> Iterator[Path]:
-    """`out`, or a new folder with a default name. After Ctrl-C, says how to go on."""
+    """Yield `out`, or a new folder with a default name. After Ctrl-C, say how to resume."""
     folder = out
     if folder is None:
-        claimed = _claim("structlens-results", "", Path.mkdir) if ranks.is_leader() else Path()
-        folder = ranks.leaders(claimed)
+        claimed = (
+            _claim("structlens-results", "", Path.mkdir) if distributed.is_leader() else Path()
+        )
+        folder = distributed.broadcast(claimed)
     try:
         yield folder
     except KeyboardInterrupt:
         say(f"Interrupted. Repeat the command with --out {folder} to resume.")
         raise
     finally:
-        if out is None and ranks.is_leader():
+        if out is None and distributed.is_leader():
             with suppress(OSError):  # it goes only if the run left it empty
                 folder.rmdir()
 
 
 def _plain(value: Cell) -> Text:
-    """No markup and no control characters from users' text."""
+    """Format a cell so that markup and control characters in it have no effect."""
     return Text(printable(shown(value)))
 
 
@@ -114,16 +116,16 @@ def _as_json_value(value: object) -> object:
 
 
 def print_json(content: JsonObject) -> None:
-    """Strict JSON: NaN and the infinities become null, by being read back as that."""
+    """Print strict JSON, with null in place of NaN and infinity."""
     loose = json.dumps(content, default=_as_json_value)
     print(json.dumps(json.loads(loose, parse_constant=lambda _: None)))
 
 
 def publish(result: Result, folder: Path | None, as_json: bool, **options: int) -> None:
-    """Writes a result's report into its own folder, and prints the main tables."""
-    if not ranks.is_leader():
+    """Write a result's report into its folder, and print the main tables."""
+    if not distributed.is_leader():
         return
-    from structlens_fast.report.build import build_report
+    from structlens_fast.studies.registry import build_report
 
     with progress_bars() as progress:
         report = build_report(result, progress=progress, **options)

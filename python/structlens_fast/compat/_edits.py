@@ -25,7 +25,7 @@ class Edit(NamedTuple):
 
 
 def _postorder(heads: Heads) -> list[int]:
-    """Of a tree that is numbered in preorder."""
+    """List the nodes in postorder, for a tree that is numbered in preorder."""
     order: list[int] = []
     path: list[int] = []
     for node, head in enumerate(heads.tolist()):
@@ -50,7 +50,7 @@ class Pair:
         insert: Callable[[UserNode], float],
         rename: Callable[[UserNode, UserNode], float],
     ) -> Problem:
-        """Nodes may be unhashable, or equal and yet differ in cost, so every pair is asked."""
+        """Ask for the cost of every pair of nodes, since equal nodes may differ in cost."""
         check_weighted([self.heads_a, self.heads_b])
         deletes = as_numbers([delete(node) for node in self.nodes_a], "delete")
         inserts = as_numbers([insert(node) for node in self.nodes_b], "insert")
@@ -76,7 +76,7 @@ class Problem:
         )
 
     def script(self) -> tuple[float, list[Edit]]:
-        """The distance, and an edit for every node, in the postorder of both trees."""
+        """Return the distance and an edit for every node, in the postorder of both trees."""
         heads = (self.pair.heads_a, self.pair.heads_b)
         distance, kept = tree_edit_mapping(
             *heads, labels_a=self.labels_a, labels_b=self.labels_b, costs=self.costs
@@ -92,7 +92,7 @@ class Problem:
         return distance, edits + [Edit(None, second) for second in seconds]
 
     def is_free(self, first: int, second: int) -> bool:
-        """Whether pairing these nodes costs nothing."""
+        """Tell whether pairing these nodes costs nothing."""
         if self.labels_a is None or self.labels_b is None:
             assert self.costs is not None
             return bool(np.asarray(self.costs.rename)[first, second] == 0)
@@ -108,5 +108,5 @@ class Problem:
 
 
 def are_plain(labels: Iterable[object]) -> bool:
-    """Whether equal labels are interchangeable, which 1 and 1.0, or a caller's objects, are not."""
+    """Tell whether equal labels are interchangeable. 1 and 1.0 are not, nor are most objects."""
     return all(type(label) in (str, int, bytes, type(None)) for label in labels)

@@ -1,4 +1,4 @@
-"""For the libraries that read NaN, or any non-finite score, as a missing edge."""
+"""A solver for the libraries that read NaN, or any non-finite score, as a missing edge."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def solve_without(
     root: int | None = None,
     forest: bool = False,
 ) -> tuple[Heads, Floats]:
-    """`max_arborescence`, paying for a cleaned copy only if the scores need one."""
+    """Call `max_arborescence`, on a cleaned copy only if some scores mark missing edges."""
     try:
         return max_arborescence(scores, lengths=lengths, root=root, forest=forest)
     except InvalidScoreError:

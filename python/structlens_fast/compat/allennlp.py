@@ -14,7 +14,7 @@ from structlens_fast.trees.arborescence import as_square
 def decode_mst(
     energy: ArrayLike, length: int, has_labels: bool = True
 ) -> tuple[Heads, Heads | None]:
-    """The heads and labels of the best tree under node 0, at the input's full width.
+    """Return the heads and labels of the best tree under node 0, padded to the input's width.
 
     `energy` is [label, head, dependent], or [head, dependent] without labels, and `length` counts
     the root. NaN is no edge. The root's head is -1; padded heads are 0 and padded labels 1.

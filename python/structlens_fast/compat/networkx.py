@@ -54,7 +54,7 @@ class _Listed(NamedTuple):
 
 
 def _scored(listed: _Listed, nodes: int, weights: _Weights) -> Edges:
-    """The listed edges, at -inf where the partition rules them out, and then each node's loop."""
+    """List the edges and then each node's loop. An edge that the partition excludes gets -inf."""
     is_excluded = listed.are_in(weights.partition, nx.EdgePartition.EXCLUDED)
     values = [
         math.nan if excluded else float(row[-1].get(weights.attr, weights.default))
@@ -80,7 +80,7 @@ def _scored(listed: _Listed, nodes: int, weights: _Weights) -> Edges:
 
 
 def _by_the_dense_solver(edges: Edges, spanning: bool) -> Heads:
-    """As `best_edges`, for edges of which none are parallel."""
+    """Solve like `best_edges`, with the dense solver. No two edges may be parallel."""
     scores = np.full((edges.nodes, edges.nodes), -np.inf, order="F")
     scores[edges.heads, edges.dependents] = edges.scores
     heads, _ = max_arborescence(scores, forest=not spanning)
@@ -130,7 +130,7 @@ def maximum_spanning_arborescence(
     preserve_attrs: bool = False,
     partition: str | None = None,
 ) -> nx.DiGraph:
-    """The spanning tree of greatest weight, as a new graph."""
+    """Return the spanning arborescence of greatest weight, as a new graph."""
     weights = _Weights(attr, default, partition, maximise=True)
     return _solve(G, weights, preserve_attrs, spanning=True)
 
@@ -142,7 +142,7 @@ def minimum_spanning_arborescence(
     preserve_attrs: bool = False,
     partition: str | None = None,
 ) -> nx.DiGraph:
-    """The spanning tree of least weight, as a new graph."""
+    """Return the spanning arborescence of least weight, as a new graph."""
     weights = _Weights(attr, default, partition, maximise=False)
     return _solve(G, weights, preserve_attrs, spanning=True)
 
@@ -154,7 +154,7 @@ def maximum_branching(
     preserve_attrs: bool = False,
     partition: str | None = None,
 ) -> nx.DiGraph:
-    """The forest of greatest weight, as a new graph."""
+    """Return the branching of greatest weight, as a new graph."""
     weights = _Weights(attr, default, partition, maximise=True)
     return _solve(G, weights, preserve_attrs, spanning=False)
 
@@ -166,6 +166,6 @@ def minimum_branching(
     preserve_attrs: bool = False,
     partition: str | None = None,
 ) -> nx.DiGraph:
-    """The forest of least weight, as a new graph."""
+    """Return the branching of least weight, as a new graph."""
     weights = _Weights(attr, default, partition, maximise=False)
     return _solve(G, weights, preserve_attrs, spanning=False)

@@ -14,12 +14,12 @@ with needs_extra("models"):
 
 
 def chuliu_edmonds(s: torch.Tensor) -> torch.Tensor:
-    """The int64 heads [n] of the best tree under node 0."""
+    """Return the int64 heads [n] of the best tree under node 0."""
     return torch.from_numpy(stanza.chuliu_edmonds(s))
 
 
 def mst(scores: torch.Tensor, mask: torch.Tensor, multiroot: bool = False) -> torch.Tensor:
-    """The int64 heads [batch, n], with 0 as padding.
+    """Return the int64 heads [batch, n] of each sentence's best tree, padded with 0.
 
     `mask` [batch, n] is False in column 0 and on the right-hand padding. Node 0 has one child
     unless `multiroot`.

@@ -20,7 +20,7 @@ class MaxSpanningTree(NamedTuple):
 def max_spanning_tree(
     num_nodes: ArrayLike, scores: ArrayLike, forest: bool = False, name: str | None = None
 ) -> MaxSpanningTree:
-    """The totals [batch], in the dtype of `scores`, and the heads [batch, n].
+    """Return the total scores [batch], in the dtype of `scores`, and the heads [batch, n].
 
     `scores` is [batch, dependent, head] with root scores on the diagonal. NaN and both infinities
     are no edge. A root is its own head, and padding is -1. `name` is accepted and unused.

@@ -11,7 +11,10 @@ from structlens_fast.trees.arborescence import as_square
 
 
 def chu_liu_edmonds(score_matrix: ArrayLike) -> tuple[list[int], float]:
-    """The heads, -1 for node 0, and the total. Scores are [dependent, head]; NaN is no edge."""
+    """Return the heads, with -1 for node 0, and the total score.
+
+    Scores are [dependent, head], and NaN means no edge.
+    """
     plain = _core.plain_arborescence(score_matrix, 0, False, True)
     heads, total = plain or solve_without(
         np.isnan, as_square(score_matrix, "score_matrix", 2).T, root=0

@@ -36,7 +36,7 @@ class Node:
         return node.label
 
     def addkid(self, node: Node, before: bool = False) -> Node:
-        """Adds a last child, or a first one, and returns this node."""
+        """Add a last child, or a first one, and return this node."""
         self.children.insert(0 if before else len(self.children), node)
         return self
 
@@ -44,11 +44,11 @@ class Node:
         return flatten(self, Node.get_children)[1]
 
     def get(self, label: Label) -> Node | None:
-        """The first node with this label, in preorder."""
+        """Find the first node with this label, in preorder."""
         return next((node for node in self._preorder() if node.label == label), None)
 
     def iter(self) -> Iterator[Node]:
-        """Breadth first."""
+        """Iterate over the subtree, breadth first."""
         waiting = deque([self])
         while waiting:
             waiting.extend(waiting[0].children)
@@ -90,7 +90,7 @@ def _differ(a: Label, b: Label) -> int:
 
 @cache
 def _default_label_distance() -> LabelDistance:
-    """As in zss, it depends on what is installed."""
+    """Choose the distance between labels by what is installed, as zss does."""
     for package, function in (("editdist", "distance"), ("editdistance", "eval")):
         with suppress(ImportError):
             return getattr(importlib.import_module(package), function)
@@ -122,7 +122,9 @@ def simple_distance(
     label_dist: LabelDistance | None = None,
     return_operations: bool = False,
 ) -> float | tuple[float, list[Operation]]:
-    """The distance. Inserting a label x costs `label_dist("", x)`, and removing it the reverse.
+    """Return the tree edit distance.
+
+    Inserting a label x costs `label_dist("", x)`, and removing it costs `label_dist(x, "")`.
 
     By default `label_dist` is the strings' edit distance if editdist or editdistance is installed,
     and otherwise 0 or 1.
@@ -155,6 +157,6 @@ def distance(
     update_cost: Callable[[UserNode, UserNode], float],
     return_operations: bool = False,
 ) -> float | tuple[float, list[Operation]]:
-    """The distance with costs of nodes, and if asked, operations that cover every node."""
+    """Return the tree edit distance with costs per node, and the operations if asked."""
     problem = Pair(A, B, get_children).with_node_costs(remove_cost, insert_cost, update_cost)
     return _solve(problem, return_operations)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from structlens_fast._types import JsonObject
-from structlens_fast.data.fields import is_list_of_objects, text_of
 from structlens_fast.data.items import Chat
+from structlens_fast.data.layouts import is_list_of_objects, text_of
 
 ALPACA_EXTRAS = ("input", "system", "history")
 _ROLES = {
@@ -27,7 +27,7 @@ def is_message(fields: JsonObject) -> bool:
 
 
 def _content(value: object) -> str:
-    """Text, or a list of parts that are all text."""
+    """Return a message's text, which may be a string or a list of text parts."""
     if isinstance(value, list) and is_list_of_objects(value):
         for part in value:
             if part.get("type", "text") != "text":
@@ -39,7 +39,7 @@ def _content(value: object) -> str:
 
 
 def _message(given: JsonObject) -> JsonObject:
-    """Other keys, such as tool calls, are the chat template's to read."""
+    """Normalise a message's role and content. Keep its other keys for the chat template."""
     message = {}
     for key, value in given.items():
         if value is not None:  # Parquet gives every message every key

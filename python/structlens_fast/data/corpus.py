@@ -3,23 +3,93 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+from structlens_fast._types import JsonObject
+from structlens_fast.about import needs_extra
 from structlens_fast.data.files import read_path
-from structlens_fast.data.hub import HUB_PREFIX, read_hub
 from structlens_fast.data.items import Item, Origin, Question, kind_of
 from structlens_fast.data.records import RecordReader
 from structlens_fast.feedback import notice
 
+HUB_PREFIX = "hf:"
+MAX_HUB_CHARACTERS = 100_000_000
+_LONGEST_CAUSE = 300  # characters, in a message
+_PREFERRED_SPLITS = ("test", "validation", "dev")
 _SINGULAR = {"texts": "text", "questions": "question", "summaries": "summary", "chats": "chat"}
+
+
+class HubItems(NamedTuple):
+    items: list[Item]
+    examples: list[Item]  # of the dev split, if there is one
+    split: str
+
+
+def read_hub(name: str, reader: RecordReader) -> HubItems:
+    with needs_extra("eval"):
+        import datasets
+
+    repository, _, rest = name.removeprefix(HUB_PREFIX).partition(":")
+    config, _, split = rest.partition(":")
+    try:
+        splits = datasets.load_dataset(repository, config or None, streaming=True)
+    except Exception as error:  # datasets and the hub client raise many types
+        raise ValueError(f"cannot load {name}: {str(error).strip()[:_LONGEST_CAUSE]}") from error
+    if split and split not in splits:
+        raise ValueError(f"{name} has no split {split!r}; choose from {', '.join(splits)}")
+    # CMMLU's rows do not say their subject. Each is a config.
+    subject = config if "mmlu" in repository.lower() and config != "all" else ""
+
+    candidates = [split] if split else _by_preference(splits)
+    for split in candidates:
+        items = _items(name, splits[split], subject, reader)
+        if not _lacks_answers(items):
+            break
+    else:
+        split = candidates[0]
+        items = _items(name, splits[split], subject, reader)
+    has_shots = "dev" in splits and split != "dev"
+    examples = _items(name, splits["dev"], subject, reader) if has_shots else []
+    return HubItems(items, examples, split)
+
+
+def _by_preference(splits: Collection[str]) -> list[str]:
+    """Order the splits from the most to the least wanted. "test_r1" counts as a test split."""
+    preferred = [
+        split
+        for stem in _PREFERRED_SPLITS
+        for split in sorted(splits)
+        if split.partition("_")[0] == stem
+    ]
+    return list(dict.fromkeys([*preferred, *splits]))
+
+
+def _lacks_answers(items: list[Item]) -> bool:
+    """Tell whether all items are questions without answers, as in HellaSwag's test split."""
+    return all(isinstance(item, Question) and item.answer is None for item in items)
+
+
+def _items(name: str, rows: Iterable[JsonObject], subject: str, reader: RecordReader) -> list[Item]:
+    items: list[Item] = []
+    characters = 0
+    for number, row in enumerate(rows, start=1):
+        try:
+            items += reader.items(row, subject, Origin(name, f"row {number}"))
+        except ValueError as error:
+            raise ValueError(f"{name}, row {number}: {error}") from None
+        characters += len(str(row))
+        if characters > MAX_HUB_CHARACTERS:
+            notice(f"only the first {number:,} rows of {name} were read")
+            break
+    return items
 
 
 @dataclass(frozen=True, eq=False)
 class Corpus:
-    """Items of one kind.
+    """The texts, questions, summaries or chats that `read_corpus` found in one source.
 
     Attributes
     ----------
@@ -46,17 +116,17 @@ class Corpus:
 
     @property
     def kind(self) -> str:
-        """One of "texts", "questions", "summaries" and "chats"."""
+        """The kind of the items: "texts", "questions", "summaries" or "chats"."""
         return kind_of(self.items[0])
 
     def origins_of(self, items: Sequence[Item]) -> list[Origin]:
-        """Of some of its items. One that was not read from a file is known by its index."""
+        """Say where each of `items` was read. An item from no file gets its index as its id."""
         places = {id(item): index for index, item in enumerate(self.items)}
         read = {id(item): origin for item, origin in self.origins}
         return [read.get(id(item)) or Origin(self.name, str(places[id(item)])) for item in items]
 
     def describe(self) -> str:
-        """One line that says what was read."""
+        """Say in one line what was read."""
         kind = _SINGULAR[self.kind] if len(self.items) == 1 else self.kind
         line = f"{self.name}: {len(self.items):,} {kind}"
         if self.split:
@@ -89,6 +159,17 @@ def read_corpus(source: Source, seed: int = 42, *, field: str | None = None) -> 
     ------
     ValueError
         For a bad record, with its file and line.
+
+    Returns
+    -------
+    Corpus
+
+    Examples
+    --------
+    >>> _ = Path("quiz.csv").write_text("question,A,B,answer\\nIs 3 odd?,yes,no,A\\n")
+    >>> corpus = sl.read_corpus("quiz.csv")
+    >>> corpus.kind, corpus.items[0].options
+    ('questions', ('yes', 'no'))
     """
     if isinstance(source, Corpus):
         return source
@@ -115,7 +196,7 @@ def read_corpus(source: Source, seed: int = 42, *, field: str | None = None) -> 
 
 
 def read_corpora(sources: Sources, seed: int) -> list[Corpus]:
-    """One source, or a list of them."""
+    """Read one source, or each of a list of sources."""
     if isinstance(sources, str) or not isinstance(sources, Sequence):
         sources = [sources]
     if not sources:
@@ -124,7 +205,7 @@ def read_corpora(sources: Sources, seed: int) -> list[Corpus]:
 
 
 def answered(corpus: Corpus) -> Corpus:
-    """The questions whose answer is given."""
+    """Keep only the questions that have an answer."""
     if corpus.kind != "questions":
         raise ValueError(f"{corpus.name} holds {corpus.kind}, not multiple-choice questions")
     known = [question for question in corpus.items if question.answer is not None]

@@ -16,7 +16,7 @@ _ABOUT_THE_DATA = ("readme", "license", "licence")
 
 
 def _subject(path: Path) -> str:
-    """In MMLU's and CMMLU's folders, the file's name. Elsewhere a name says too little."""
+    """Take the subject from the file's name, if the file lies in a folder like MMLU's."""
     stem = Path(path.name.lower().removesuffix(".gz")).stem
     is_in_a_split = path.absolute().parent.name.lower() in _SPLITS or _SPLIT_ENDING.search(stem)
     if is_in_a_split and format_suffix(path) == ".csv":
@@ -77,7 +77,7 @@ def _dev_split_beside(path: Path) -> Path | None:
 
 
 def read_path(path: Path, reader: RecordReader) -> tuple[list[Item], list[Item]]:
-    """The items, and for questions those of the dev split that goes with them."""
+    """Read a file or folder. Return its items, and the solved questions of its dev split."""
     test = _subfolder(path, "test") if path.is_dir() else None
     if test and _subfolder(path, "dev"):
         items, examples = read_path(test, reader)

@@ -4,16 +4,29 @@ from __future__ import annotations
 
 import gzip
 import io
+import json
+import re
 import zlib
 from pathlib import Path
 
+from structlens_fast._arrays import slices
 from structlens_fast.about import needs_extra
-from structlens_fast.data.json_records import json_records, looks_like_json
-from structlens_fast.data.logiqa import first_logiqa_line, logiqa_records
+from structlens_fast.data.layouts import field_name, flatten, is_list_of_objects
 from structlens_fast.data.records import BadRecord, Located, RecordReader, Records
 from structlens_fast.data.tables import has_question_header, has_tabbed_columns, table_records
 from structlens_fast.feedback import first_line, notice
 
+_START_OF_VALUE = re.compile(r"[^\s,\ufeff]")
+_START_OF_OBJECT = re.compile(r'\s*\{\s*"')
+_ROLE = r'"(?:role|from)"'
+_CONTENT = r'"(?:content|value)"\s*:\s*"(?:\\.|[^"\\])*"\s*,\s*'
+# An array whose first object has a role is one chat, and not a list of records.
+_START_OF_CHAT = re.compile(rf"\[\s*\{{\s*(?:{_CONTENT})?{_ROLE}")
+_NAMES_OF_RECORD_LISTS = ("data", "items", "records", "rows", "examples", "questions")
+_LINES_PER_RECORD = 7
+_START_OF_RECORD = re.compile(r"^[a-dA-D][ \t]*\n(\s*\S.*\n){2}(\s*[A-Da-d].*\n){3}", re.MULTILINE)
+_CHARACTERS_SEARCHED = 20_000
+_MOST_TITLE_LINES = 2
 MAX_FILE_BYTES = 2**30
 _TOO_LARGE = "the file holds more than 1 GiB; take a part of it"
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
@@ -31,8 +44,85 @@ _OTHER_FORMATS = {
 }
 
 
+def looks_like_json(text: str) -> bool:
+    """Tell whether a text starts like a JSON object. RACE and VCSum keep JSON in .txt files."""
+    return _START_OF_OBJECT.match(text) is not None
+
+
+def json_records(text: str, reader: RecordReader) -> Records:
+    """Yield the records of a JSON array or of JSON lines, each with its line number."""
+    decoder = json.JSONDecoder()
+    in_array = False
+    line = 1
+    start = 0
+    end = 0
+    while found := _START_OF_VALUE.search(text, end):
+        line += text.count("\n", start, found.start())
+        start = found.start()
+        if found.group() == ("]" if in_array else "[") and not _START_OF_CHAT.match(text, start):
+            in_array = not in_array
+            end = start + 1
+            continue
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            place = f"{error.msg}, at line {error.lineno}, column {error.colno}"
+            raise BadRecord(line, f"this record is not valid JSON ({place})") from None
+        except RecursionError:
+            raise BadRecord(line, "this record is nested too deeply") from None
+        for record in _unwrapped(value, reader):
+            yield Located(line, record)
+    if in_array:
+        raise BadRecord(line, "the array is not closed; the file may be cut short")
+
+
+def _unwrapped(value: object, reader: RecordReader) -> list[object]:
+    """Return the records in a wrapper such as {"data": [...]}, or else the value itself."""
+    if not isinstance(value, dict) or reader.can_read(list(flatten(value))) or "article" in value:
+        return [value]
+    lists = [name for name, inner in value.items() if is_list_of_objects(inner)]
+    if len(lists) != 1:
+        return [value]
+    # Beside prose, a list may be just that record's comments or annotations.
+    has_prose = any(isinstance(inner, str) and " " in inner for inner in value.values())
+    if has_prose and field_name(lists[0]) not in _NAMES_OF_RECORD_LISTS:
+        return [value]
+    return value[lists[0]]
+
+
+def first_logiqa_line(text: str) -> int | None:
+    """Find the line of the first LogiQA record, or None if the text has another format."""
+    found = _START_OF_RECORD.search(text, 0, _CHARACTERS_SEARCHED)
+    if found is None:
+        return None
+    above = text[: found.start()]
+    if len(above.strip().split("\n")) > _MOST_TITLE_LINES:
+        return None
+    return above.count("\n") + 1
+
+
+def logiqa_records(text: str, first_line: int) -> Records:
+    lines = [line.strip() for line in text.split("\n")]
+    filled = [index for index in range(first_line - 1, len(lines)) if lines[index]]
+    for run in slices(len(filled), _LINES_PER_RECORD):
+        line = filled[run.start] + 1
+        parts = [lines[index] for index in filled[run]]
+        if len(parts) < _LINES_PER_RECORD or len(parts[0]) > 1:
+            raise BadRecord(line, "expected an answer letter, a context, a question, four options")
+        answer, context, question, *options = parts
+        record = {"answer": answer, "context": context, "question": question}
+        yield Located(line, {**record, "options": _without_labels(options)})
+
+
+def _without_labels(options: list[str]) -> list[str]:
+    """Strip the letters from LogiQA's options. A few records have them out of order."""
+    if sorted(option[0].upper() for option in options) == list("ABCD"):
+        return [option[1:].lstrip(".．、,:? ") for option in sorted(options, key=str.upper)]
+    return [re.sub(r"^[A-D][.．、]\s*", "", option) for option in options]
+
+
 def format_suffix(path: Path) -> str:
-    """The suffix that names the format, under any .gz."""
+    """Return the suffix that names the file's format, ignoring .gz."""
     return Path(path.name.lower().removesuffix(_GZIP_SUFFIX)).suffix
 
 
@@ -70,7 +160,7 @@ def file_text(path: Path) -> str:
 
 
 def _parquet_records(data: bytes) -> Records:
-    """A row's number stands for its line."""
+    """Yield the rows of a Parquet file, with row numbers in place of line numbers."""
     with needs_extra("eval"):
         import pyarrow.parquet
 

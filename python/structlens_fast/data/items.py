@@ -1,4 +1,4 @@
-"""What the readers produce, besides plain strings."""
+"""The kinds of items that the readers produce, besides plain strings."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ def kind_of(item: Item) -> str:
 
 
 def is_chinese(text: str) -> bool:
-    """Whether Chinese characters outweigh Latin letters."""
+    """Tell whether a text is mostly Chinese."""
     start = text[:_LANGUAGE_SAMPLE]
     chinese = [character for character in start if "\u4e00" <= character <= "\u9fff"]
     kana = [character for character in start if "\u3041" <= character <= "\u30fa"]

@@ -1,19 +1,25 @@
-"""The record layouts of public data sets, as data."""
+"""The field names under which known data sets keep questions, summaries, chats and texts."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from string import ascii_lowercase
 
+from structlens_fast._types import JsonObject
+
 # Any of these may hold a plain question's answer, or its context.
 _ANSWERS = ("answer", "label", "correct_option")
 _CONTEXTS = ("article", "context", "passage", "paragraph")
+_DEEPEST_LEVEL = 2
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Where a record keeps its parts. Field names are in lower case, and a dot goes one level in.
+    """The fields in which a data set keeps a question's parts.
+
+    Field names are in lower case, and a dot names a nested field.
 
     Attributes
     ----------
@@ -39,7 +45,7 @@ class Layout:
     fixed: tuple[str, ...] = ()
     context: tuple[str, ...] = _CONTEXTS
     context_optional: bool = True
-    wording: str = "{}"
+    template: str = "{}"
 
     def fits(self, keys: Collection[str]) -> bool:
         if not any(name in keys for name in self.question):
@@ -71,7 +77,7 @@ LAYOUTS = {
         context=("support",),
     ),
     "HellaSwag": Layout(
-        ("ctx",), ("endings",), ("label",), "index", wording="How does this continue? {}"
+        ("ctx",), ("endings",), ("label",), "index", template="How does this continue? {}"
     ),
     "QuAIL": Layout(
         ("question",), ("answers",), ("correct_answer_id",), "index", context_optional=False
@@ -87,7 +93,7 @@ LAYOUTS = {
         fixed=("True", "Neither", "False"),
         context=("premise", "context"),
         context_optional=False,
-        wording="Given the text above, is this true, false or neither? {}",
+        template="Given the text above, is this true, false or neither? {}",
     ),
     "plain; MMLU, hub": Layout(_QUESTIONS, ("choices",)),
     "plain; RACE; LogiQA": Layout(_QUESTIONS, ("options",), context_optional=False),
@@ -116,10 +122,45 @@ def holds_a_question(keys: Collection[str]) -> bool:
 
 
 def is_known(keys: Collection[str]) -> bool:
-    """Whether a record with these field names can be read."""
+    """Tell whether a record with these field names can be read."""
     pairs = (*SUMMARY_LAYOUTS, ALPACA_FIELDS)
     return (
         holds_a_question(keys)
         or any(first in keys and second in keys for first, second in pairs)
         or any(name in keys for name in (*TEXT_FIELDS, *CHAT_FIELDS))
     )
+
+
+def is_list_of_objects(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(row, dict) for row in value)
+
+
+def _with_plain_names(record: JsonObject) -> JsonObject:
+    return {field_name(key): value for key, value in record.items()}
+
+
+def flatten(record: JsonObject) -> JsonObject:
+    """Normalise a record's field names, and add a dotted name for each nested field."""
+    fields = _with_plain_names(record)
+    for _ in range(_DEEPEST_LEVEL):
+        for name, value in list(fields.items()):
+            if isinstance(value, dict):
+                for key, inner in _with_plain_names(value).items():
+                    fields[f"{name}.{key}"] = inner
+            elif is_list_of_objects(value):
+                rows = [_with_plain_names(row) for row in value]
+                for key in rows[0]:
+                    fields[f"{name}.{key}"] = [row.get(key) for row in rows]
+    return fields
+
+
+def text_of(value: object, name: str, strip: bool = True) -> str:
+    """Convert a field to text. A missing field gives an empty text."""
+    if isinstance(value, dict | list | bytes):
+        raise ValueError(f"{name} must be text, not {value!r:.40}")
+    is_missing = value is None or (
+        isinstance(value, float) and math.isnan(value)
+    )  # as pandas writes
+    text = "" if is_missing else str(value)
+    text.encode()  # JSON can spell lone surrogates, which no tokenizer takes
+    return text.strip() if strip else text

@@ -24,13 +24,13 @@ class Verbatim(str):
 
 
 class PlacedChat(list[JsonObject]):
-    """A chat's messages, which remember where they were read."""
+    """A chat's messages, with the place where they were read."""
 
     origin: Origin | None = None
 
 
 class ShotsPrompt(Verbatim):
-    """The text of a few-shot prompt, which remembers its parts so that it can shed shots."""
+    """The text of a few-shot prompt, with its `parts`, so that shots can be dropped later."""
 
     parts: FewShot
 
@@ -55,7 +55,7 @@ class FewShot:
         return text
 
     def with_fewer_shots(self) -> list[str]:
-        """The prompt without its first shot, without its first two, and so on."""
+        """List the prompt without its first shot, without its first two, and so on."""
         return [
             self.instruction + "".join(self.shots[dropped:]) + self.asked
             for dropped in range(1, len(self.shots) + 1)
@@ -97,7 +97,7 @@ def _solved_by_subject(questions: list[Question]) -> dict[str, list[Question]]:
 
 
 def few_shot_prompts(corpus: Corpus, shots: int, samples: int | None, seed: int) -> list[FewShot]:
-    """StructLens's appendix A, for a random `samples` of the questions.
+    """Build the prompts of StructLens's appendix A, for up to `samples` random questions.
 
     Shots come from the subject's dev split. Without one, they are drawn from up to half of the
     subject's own questions, and those are not asked.
@@ -129,13 +129,13 @@ def few_shot_prompts(corpus: Corpus, shots: int, samples: int | None, seed: int)
 
 
 def single_letter_prompt(question: Question, context: bool) -> str:
-    """The second paper's appendix B.1, up to the cue. Only an optional context can be left out."""
+    """Build the prompt of the second paper's appendix B.1, without the final "Answer:"."""
     posed = _posed(question, "{}. {}", with_context=context or not question.context_optional)
     return f"Answer the question with a single letter like [A].\n{posed}"
 
 
 def summary_prompt(item: Summary) -> str:
-    """LongBench's prompts for VCSUM and Multi-News."""
+    """Build LongBench's prompt for VCSUM or Multi-News, by the document's language."""
     if is_chinese(item.document):
         return (
             "下面有一段会议记录，请你阅读后，写一段总结，总结会议的内容。\n会议记录：\n"
@@ -150,14 +150,29 @@ def summary_prompt(item: Summary) -> str:
 def prompts_of(
     corpus: Corpus, *, shots: int = 5, samples: int | None = None, seed: int = 42
 ) -> list[Text]:
-    """What a model reads for a corpus: its texts, its chats as lists of messages, or its prompts.
+    """Turn a corpus into the texts that a model reads.
 
     Parameters
     ----------
+    corpus : Corpus
+        Texts stay as they are, and chats become lists of messages. Questions and summaries are
+        put into the papers' prompts.
     shots : int
-        Solved examples before each question.
+        The number of solved examples before each question.
     samples : int, optional
         The most items to draw, at random. By default all.
+    seed : int
+        The seed of that draw.
+
+    Returns
+    -------
+    list of texts
+
+    Examples
+    --------
+    >>> _ = Path("quiz.csv").write_text("question,A,B,answer\\nIs 3 odd?,yes,no,A\\n")
+    >>> sl.prompts_of(sl.read_corpus("quiz.csv"), shots=0)[0].splitlines()[1:]
+    ['Is 3 odd?', '(A) yes', '(B) no', 'Answer:']
     """
     prompts: Sequence[Verbatim | PlacedChat]
     if corpus.kind == "questions":

@@ -6,9 +6,8 @@ import random
 from string import ascii_lowercase
 
 from structlens_fast._types import JsonObject
-from structlens_fast.data.fields import text_of
 from structlens_fast.data.items import Question
-from structlens_fast.data.layouts import Layout
+from structlens_fast.data.layouts import Layout, text_of
 
 _HIDDEN_ANSWERS = ("", "-1")  # how test splits withhold theirs
 
@@ -18,7 +17,7 @@ def _first_of(names: tuple[str, ...], fields: JsonObject) -> str:
 
 
 def question_fields(layout: Layout, fields: JsonObject) -> list[str]:
-    """The fields that `read_question` takes from this record."""
+    """List the fields that `read_question` takes from this record."""
     question = _first_of(layout.question, fields)
     answer = _first_of(layout.answer, fields)
     names = [*layout.context, question, *layout.options, answer, "subject"]
@@ -40,7 +39,7 @@ def read_question(layout: Layout, fields: JsonObject, subject: str, seed: int) -
     context_parts = [text_of(fields.get(name), name) for name in layout.context]
     context = " ".join(part for part in context_parts if part)
     return Question(
-        text=layout.wording.format(text),
+        text=layout.template.format(text),
         options=tuple(options),
         answer=answer,
         context=context,
@@ -90,7 +89,7 @@ def _answer(layout: Layout, fields: JsonObject, options: list[str]) -> int | Non
 def _label_spellings(
     layout: Layout, fields: JsonObject, count: int, answer: object
 ) -> list[list[str]]:
-    """The ways in which this record's answer may name each option, the likeliest first."""
+    """List the ways in which an answer may name each option, the most likely first."""
     letters = list(ascii_lowercase[:count])
     if layout.fixed:
         return [*(list(names) for names in layout.answer_names), letters]

@@ -1,4 +1,4 @@
-"""One record of a file or a data set, and the items that it holds."""
+"""Turn each record of a file or a data set into items."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from typing import NamedTuple, TypeAlias
 
 from structlens_fast._types import JsonObject
 from structlens_fast.data.chats import ALPACA_EXTRAS, alpaca_chat, is_message, read_chat
-from structlens_fast.data.fields import flatten, is_list_of_objects, text_of
 from structlens_fast.data.items import Item, Origin, Summary
 from structlens_fast.data.layouts import (
     ALPACA_FIELDS,
@@ -17,7 +16,10 @@ from structlens_fast.data.layouts import (
     SUMMARY_LAYOUTS,
     TEXT_FIELDS,
     field_name,
+    flatten,
     is_known,
+    is_list_of_objects,
+    text_of,
 )
 from structlens_fast.data.questions import question_fields, read_question
 
@@ -72,7 +74,7 @@ class RecordReader:
         return is_known(names) if self.field is None else self.field in names
 
     def items(self, record: object, subject: str, place: Origin) -> list[Item]:
-        """The items in one record. Raises ValueError for a bad one."""
+        """Return the items in one record. Raise ValueError for a bad record."""
         items = self._read(record, subject)
         name = _own_id(record) or place.id
         for number, item in enumerate(items):
@@ -157,7 +159,7 @@ def _texts(value: object, name: str) -> list[Item]:
 
 
 def _race(fields: JsonObject) -> list[JsonObject]:
-    """RACE has one article for several questions: in parallel lists, or as a Python literal."""
+    """Split a RACE record, which has several questions on one article, into one record each."""
     article = {"article": fields.get("article")}
     if "questions" not in fields:
         problems = fields["problems"]

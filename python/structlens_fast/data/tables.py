@@ -1,4 +1,4 @@
-"""CSV and TSV files, as spreadsheets and people save them."""
+"""Read CSV and TSV files as spreadsheets and people save them."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class _Shape(NamedTuple):
 
 
 def _rows(text: str, separator: str, strict: bool, quoted: bool = True) -> Iterator[_Row]:
-    """The rows that are not empty, without their trailing empty cells."""
+    """Yield the rows that are not empty, without their trailing empty cells."""
     reader = csv.reader(
         io.StringIO(text),
         delimiter=separator,
@@ -60,7 +60,7 @@ def _rows(text: str, separator: str, strict: bool, quoted: bool = True) -> Itera
 
 
 def _column_names(cells: list[str]) -> list[str]:
-    """`Option A` and `choice_a` both become `a`."""
+    """Normalise a header's names. `Option A` and `choice_a` both become `a`."""
     return [re.sub(r"^(option|choice)_?(?=[a-z]$)", "", field_name(cell)) for cell in cells]
 
 
@@ -78,7 +78,7 @@ def _first_rows(text: str, separators: str) -> dict[str, list[_Row]]:
 
 
 def _is_header(index: int, rows: list[_Row], reader: RecordReader) -> bool:
-    """A word such as "sentence" may also be a row's data, and then the rows around it tell."""
+    """Tell whether a row is the header. A word such as "sentence" may also be a row's data."""
     names = _column_names(rows[index].cells)
     if not reader.can_read(names):
         return False
@@ -104,7 +104,7 @@ def _find_shape(text: str, separators: str, reader: RecordReader) -> _Shape:
 
 
 def has_question_header(text: str) -> bool:
-    """Whether a plain file is a table of questions, as Excel's tab-separated .txt is."""
+    """Tell whether a plain text file is a table of questions, as Excel saves one."""
     starts = _first_rows(text[:_CHARACTERS_SEARCHED], _SEPARATORS)
     return any(
         holds_a_question(_column_names(row.cells))
@@ -120,7 +120,7 @@ def has_tabbed_columns(text: str) -> bool:
 
 
 def _starts_with_an_index(rows: list[_Row]) -> bool:
-    """Whether the first column holds numbers, ids or a subject, and so not the questions."""
+    """Tell whether the first column holds numbers, ids or a subject, and not the questions."""
     firsts = [row.cells[0] for row in rows]
     if not all(_IDENTIFIER.fullmatch(cell) for cell in firsts):
         return False
@@ -153,7 +153,7 @@ def _shape_without_header(starts: dict[str, list[_Row]]) -> _Shape:
 
 
 def _uses_quoting(header: str, body: str, shape: _Shape) -> bool:
-    """Spreadsheets quote the cells of a tab-separated file. GLUE and its kin do not."""
+    """Tell whether quotation marks enclose cells, as in spreadsheets, or are text, as in GLUE."""
     if shape.separator != "\t" or '"' not in body or '"' in header:
         return True
     width = len(shape.columns)
@@ -173,7 +173,7 @@ def _uses_quoting(header: str, body: str, shape: _Shape) -> bool:
 
 
 def _joins_lines(body: str, lines: int) -> bool:
-    """Whether it parses as quoted cells, some of which run over several lines."""
+    """Tell whether the table parses as quoted cells, some of which span several lines."""
     try:
         return len(list(_rows(body, "\t", strict=True))) < lines
     except BadRecord:

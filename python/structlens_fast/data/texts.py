@@ -1,4 +1,4 @@
-"""What a caller passes as texts: strings, chats, or the names of files that hold them."""
+"""Interpret a call's `texts`: strings, chats, token ids, or the names of files."""
 
 from __future__ import annotations
 
@@ -16,9 +16,15 @@ from numpy.typing import ArrayLike
 from structlens_fast._arrays import as_array, is_tensor
 from structlens_fast._types import Text
 from structlens_fast.data.chats import read_chat
-from structlens_fast.data.corpus import Corpus, Source, read_corpus
+from structlens_fast.data.corpus import (
+    HUB_PREFIX,
+    Corpus,
+    Source,
+    Sources,
+    read_corpora,
+    read_corpus,
+)
 from structlens_fast.data.formats import SUFFIXES
-from structlens_fast.data.hub import HUB_PREFIX
 from structlens_fast.data.items import Question, Summary
 from structlens_fast.data.prompts import PlacedChat, Verbatim, prompts_of
 
@@ -27,6 +33,8 @@ TextsOrIds: TypeAlias = Texts | ArrayLike | Iterable[Text | Source | ArrayLike]
 
 #: The endings by which a string is taken for a file's name.
 FILE_ENDINGS = (*SUFFIXES, ".gz", ".xlsx", ".xls", ".pdf", ".docx", ".conllu")
+_FEWEST_WORDS_OF_PROSE = 4
+_LONGEST_PATH = 80  # characters in which a slash suggests a path
 _START_OF_A_PATH = re.compile(r"(\.{1,2}|~)?[/\\]\w|[A-Za-z]:\\")
 
 
@@ -38,12 +46,12 @@ class TokenIds:
 
 
 def sample_text() -> str:
-    """An essay of about 1,500 tokens, written for this package."""
+    """Return the bundled sample text, an essay of about 1,500 tokens."""
     return resources.files(__package__).joinpath("sample.txt").read_text(encoding="utf-8")
 
 
 def _looks_like_a_path(text: str) -> bool:
-    """A sentence such as "Open notes.txt" does not, nor does "and/or", a word or a web address."""
+    """Tell a path from a text. "Open notes.txt", "and/or" and web addresses are texts."""
     if "\n" in text or "://" in text:
         return False
     is_one_word = re.fullmatch(r"\S+", text) is not None
@@ -56,7 +64,7 @@ def _looks_like_a_path(text: str) -> bool:
 
 
 def _could_not_be_prose(text: str) -> bool:
-    """Where a long text is needed, a short line with a dot or a slash is a mistyped path."""
+    """Tell whether a string is surely a path, where a long text is expected."""
     if os.path.exists(text) or ("\n" not in text and text.lower().endswith(FILE_ENDINGS)):
         return True
     return re.fullmatch(r"[!-~]*[./\\][!-~]*\w/?", text) is not None
@@ -96,7 +104,7 @@ def _listed(given: object) -> list[object]:
 
 
 def _entries(listed: list[object], seed: int, needs_long_text: bool) -> list[Text | Corpus]:
-    """Strings are read as files only if all of them look like paths."""
+    """Check each text and read each file. Strings are files only if all look like paths."""
 
     def names_a_file(entry: object) -> bool:
         if not isinstance(entry, str):
@@ -116,7 +124,7 @@ def _entries(listed: list[object], seed: int, needs_long_text: bool) -> list[Tex
 
 
 def read_prompts(given: Texts, seed: int = 42) -> list[Text]:
-    """Samples to analyse. A source's questions and summaries become their prompts."""
+    """Read the samples to analyse. Questions and summaries become their prompts."""
     prompts: list[Text] = []
     for entry in _entries(_listed(given), seed, needs_long_text=False):
         prompts += prompts_of(entry, seed=seed) if isinstance(entry, Corpus) else [entry]
@@ -141,7 +149,7 @@ def _checked_ids(entry: object, index: int) -> TokenIds:
 
 
 def read_prompts_or_ids(given: TextsOrIds, seed: int) -> list[Text | TokenIds]:
-    """As `read_prompts`, but a sample may also be a row of token ids."""
+    """Read samples like `read_prompts`, but also accept rows of token ids."""
     listed = _listed(given)
     if _is_number(listed[0]):
         listed = [listed]
@@ -154,7 +162,7 @@ def read_prompts_or_ids(given: TextsOrIds, seed: int) -> list[Text | TokenIds]:
 
 
 def read_texts(given: Texts, seed: int) -> list[Text]:
-    """Running text and chats, to fit or calibrate on."""
+    """Read running text or chats, to fit or calibrate on."""
     texts: list[Text] = []
     for entry in _entries(_listed(given), seed, needs_long_text=True):
         if not isinstance(entry, Corpus):
@@ -164,3 +172,20 @@ def read_texts(given: Texts, seed: int) -> list[Text]:
         else:
             texts += prompts_of(entry)
     return texts
+
+
+def _is_surely_prose(entry: object) -> bool:
+    """Tell prose from anything that could be a path, even a mistyped one with spaces in it."""
+    if not isinstance(entry, str) or _looks_like_a_path(entry) or _could_not_be_prose(entry):
+        return False
+    return len(entry.split()) >= _FEWEST_WORDS_OF_PROSE and not re.search(
+        r"\w[/\\]\w", entry[:_LONGEST_PATH]
+    )
+
+
+def read_data(given: Sources | Texts, seed: int) -> list[Corpus]:
+    """Read the data to score: one corpus for each source, or one for all strings of prose."""
+    listed = list(given) if isinstance(given, list | tuple) else [given]
+    if listed and all(_is_surely_prose(entry) for entry in listed):
+        return [Corpus("texts", [_checked_text(text, index) for index, text in enumerate(listed)])]
+    return read_corpora(cast(Sources, given), seed)

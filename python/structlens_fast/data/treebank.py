@@ -24,7 +24,7 @@ _NOT_GIVEN = "_"
 
 @dataclass(frozen=True)
 class Word:
-    """`head` indexes the sentence's words, and is None for the root."""
+    """A word of a treebank. `head` is an index into its sentence's words, or None for the root."""
 
     form: str
     start: int  # of its characters in the sentence's text
@@ -42,7 +42,7 @@ class Sentence:
 
 
 def _blocks(text: str) -> Iterator[list[tuple[int, str]]]:
-    """Each sentence's lines, with their numbers."""
+    """Yield each sentence's lines, with their numbers."""
     numbered = enumerate(text.split("\n"), start=1)
     for has_text, lines in itertools.groupby(numbered, key=lambda line: bool(line[1].strip())):
         if has_text:
@@ -50,7 +50,7 @@ def _blocks(text: str) -> Iterator[list[tuple[int, str]]]:
 
 
 def _surface_tokens(tokens: TokenList) -> Iterator[tuple[Token, list[Token]]]:
-    """What the text spells, each with its words: "du" has "de" and "le". Empty nodes have none."""
+    """Yield each token of the text with its syntactic words: "du" has "de" and "le"."""
     words = [token for token in tokens if isinstance(token["id"], int)]
     covered = 0
     for token in tokens:
@@ -66,7 +66,7 @@ def _surface_tokens(tokens: TokenList) -> Iterator[tuple[Token, list[Token]]]:
 
 
 def _text_of(tokens: TokenList, surface: list[Token]) -> str:
-    """The sentence's own, if its tokens spell it. Otherwise they are joined as they ask."""
+    """Return the sentence's `text` comment if its tokens match that, or else join the tokens."""
     given = tokens.metadata.get("text") or ""
     if "".join(given.split()) == "".join("".join(token["form"].split()) for token in surface):
         return given
@@ -133,7 +133,7 @@ def _sentences(text: str) -> Iterator[Sentence]:
 
 
 def read_treebank(path: PathLike) -> list[Sentence]:
-    """A file, which may be gzipped."""
+    """Read the sentences of a CoNLL-U file, which may be gzipped."""
     if not os.path.isfile(path):
         raise FileNotFoundError(f"{path} is not a file; a treebank is one CoNLL-U file")
     try:

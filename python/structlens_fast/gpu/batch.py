@@ -1,4 +1,4 @@
-"""What both ways to build trees on a device take and give."""
+"""The input and output types of both GPU implementations of forward trees."""
 
 from __future__ import annotations
 
@@ -21,12 +21,12 @@ class Trees(NamedTuple):
 
 
 def to_device(values: Array, states: torch.Tensor) -> torch.Tensor:
-    """Beside `states`. On CUDA, this does not wait for the work that is queued there."""
+    """Copy to the device of `states`. On CUDA, this does not wait for queued work."""
     return torch.from_numpy(np.array(values)).to(states.device, non_blocking=states.is_cuda)
 
 
 def centres(states: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
-    """[items, d]: the median of a spread of each item's rows, which one huge row cannot drag."""
+    """Return the median [items, d] of a sample of each item's rows. It ignores outliers."""
     spread = torch.arange(_CENTRE_SAMPLE, device=states.device) * lengths[:, None] // _CENTRE_SAMPLE
     items = torch.arange(len(states), device=states.device)[:, None]
     sample = states[items, spread].to(torch.promote_types(states.dtype, torch.float32))

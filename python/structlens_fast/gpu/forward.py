@@ -1,4 +1,4 @@
-"""Forward trees on a device: in Triton where that has proved itself, and in torch otherwise."""
+"""Forward trees on a device: in Triton if it passes a self-check, and in torch otherwise."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _TRIAL_OFFSET = 8
 
 
 def device_trees(states: torch.Tensor, lengths: Integers) -> Trees:
-    """The trees of `states` [items, n, d]. Padding gets any heads, and distances of 0."""
+    """Build the trees of `states` [items, n, d]. Padding gets any head, and distance 0."""
     with _selected(states.device), torch.autocast(states.device.type, enabled=False):
         if not _can_fuse(states):
             return plain_trees(states, lengths)
@@ -39,7 +39,7 @@ def device_trees(states: torch.Tensor, lengths: Integers) -> Trees:
 
 
 def _selected(device: torch.device) -> AbstractContextManager[object]:
-    """Triton launches on the current device, wherever its tensors are."""
+    """Make `device` the current one, since Triton launches there wherever its tensors are."""
     return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
 
 
@@ -52,7 +52,7 @@ def _can_fuse(states: torch.Tensor) -> bool:
 
 @cache
 def triton_works(device: torch.device, dtype: torch.dtype) -> bool:
-    """Whether the kernels compile for this device, and give the CPU's heads on a hard input."""
+    """Check that the kernels compile for this device, and match the CPU on a hard input."""
     if importlib.util.find_spec("triton") is None:
         return False
     states = _trial_states().to(dtype)
@@ -76,7 +76,7 @@ def triton_works(device: torch.device, dtype: torch.dtype) -> bool:
 
 
 def _trial_states() -> torch.Tensor:
-    """Two far clusters, whose distances differ by about as much as float16 errs, and repeats."""
+    """Make states with repeats and near ties, on which float16 alone would go wrong."""
     rng = np.random.default_rng(0)
     states = rng.normal(size=(2, _TRIAL_TOKENS, _TRIAL_WIDTH)).astype(np.float32)
     states[0, ::3] += _TRIAL_OFFSET

@@ -41,7 +41,7 @@ class _Output:
 
 
 def fused_trees(states: torch.Tensor, lengths: Integers) -> Trees:
-    """For `states` [items, n, d] of at most 32 bits, on the current device."""
+    """Build the trees of `states` [items, n, d], of at most 32 bits, on the current device."""
     count, n, width = states.shape
     on_device = to_device(lengths, states)
     heads = states.new_zeros((count, n), dtype=torch.int32)

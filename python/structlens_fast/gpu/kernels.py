@@ -33,7 +33,7 @@ TIE_PER_TERM = tl.constexpr(2.0**-50)
 def prepare(
     states, lengths, centres, factors, rounded, norms, steps, hashes, flags, n, d, padded, total
 ):
-    """Centres and rounds each row to float16 multiples of its step. Flags what is out of range."""
+    """Centre each row and round it to float16 multiples of its step. Flag values out of range."""
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     exists = row < total
     item = row // n
@@ -72,7 +72,7 @@ def prepare(
 
 @triton.jit
 def link(states, lengths, hashes, order, last_use, n, d, total):
-    """Each row's next copy, or n. `hashes` are sorted within each item, and `order` says how."""
+    """Find each row's next copy, or n. `hashes` are sorted within each item, by `order`."""
     rank = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     exists = rank < total
     has_next = exists & (rank % n + 1 < n)
@@ -96,8 +96,11 @@ def link(states, lengths, hashes, order, last_use, n, d, total):
 def sift(
     rounded, norms, steps, last_use, lengths, lows, highs, masks, n, padded, begin, end, margin
 ):
-    """For each query from `begin` to `end`, and each tile of keys: the least lower and upper bound
-    on a squared distance, and masks of the keys that could be the nearest in that tile."""
+    """Bound the squared distances from each query to each tile of keys.
+
+    Store the least lower and upper bound, and masks of the keys that could be the nearest in that
+    tile.
+    """
     key_tiles = tl.cdiv(end, SIDE)
     bands = tl.cdiv(end - begin, SIDE * BAND)
     program = tl.program_id(0)
@@ -147,14 +150,14 @@ def squared_distance(a, b, d):
 
 @triton.jit
 def position_of(bit):
-    """Of an int32 with one bit set, read from the exponent of its float."""
+    """Find the one bit that is set in an int32, from the exponent of its float."""
     exponent = bit.to(tl.float32).to(tl.int32, bitcast=True) & EXPONENT_BITS
     return (exponent >> MANTISSA_WIDTH) - EXPONENT_BIAS
 
 
 @triton.jit
 def decide(states, lengths, lows, highs, masks, heads, squares, flags, n, d, begin, end):
-    """Measures in float64 the keys that `sift` left to one query. Flags a near tie."""
+    """Measure in float64 the keys that `sift` left for one query. Flag a near tie."""
     program = tl.program_id(0).to(tl.int64)
     item = program // (end - begin)
     query = begin + (program % (end - begin)).to(tl.int32)

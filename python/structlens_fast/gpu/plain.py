@@ -70,7 +70,7 @@ class _Items(NamedTuple):
 
 
 def plain_trees(states: torch.Tensor, lengths: Integers) -> Trees:
-    """The trees of `states` [items, n, d].
+    """Build the trees of `states` [items, n, d].
 
     Items are left unsettled if they are not finite, are near the ends of their type's range, or
     tie too often.
@@ -124,7 +124,7 @@ def _round(items: _Items) -> _Rounded:
 
 
 def _live_keys(lengths: torch.Tensor, last_use: torch.Tensor, tile: slice) -> torch.Tensor:
-    """[items, queries in the tile, keys up to its end]: which keys may be a query's head."""
+    """Mask the keys that may be a query's head, as [items, queries in the tile, keys]."""
     keys = torch.arange(tile.stop, device=lengths.device)
     queries = keys[tile, None]
     until = torch.minimum(last_use[:, : tile.stop], lengths[:, None] - 1)
@@ -132,7 +132,7 @@ def _live_keys(lengths: torch.Tensor, last_use: torch.Tensor, tile: slice) -> to
 
 
 def _possible_keys(rounded: _Rounded, live: torch.Tensor, tile: slice) -> torch.Tensor:
-    """Of the `live` keys, those that the approximations cannot rule out."""
+    """Keep the `live` keys that the approximate distances cannot rule out."""
     earlier = slice(0, tile.stop)
     rows, norms, errors, summing = rounded
     low_norms = norms - summing
@@ -159,7 +159,7 @@ def _squared_distances(items: _Items, queries: torch.Tensor, keys: torch.Tensor)
 
 
 def _closest_pairs(items: _Items) -> _Pairs | None:
-    """Each row's nearest earlier rows, as far as the device can tell; None for too many ties."""
+    """Find each row's candidates for the nearest earlier row. Return None for too many ties."""
     count, n, width = items.states.shape
     last_use = last_uses(items.states, _rows_per_tile(count * width))
     rounded = _round(items)
@@ -188,7 +188,7 @@ def _on_cpu(values: torch.Tensor) -> Floats:
 
 
 def _settle_ties(rows: torch.Tensor, pairs: _Pairs) -> _Pairs:
-    """Keeps only the pairs that are nearest by the sums that decide, which are NumPy's."""
+    """Keep only the pairs that are nearest by NumPy's float64 sums."""
     queries, keys, squared = pairs
     tied = np.flatnonzero(np.bincount(queries)[queries] > 1)
     deciding = squared.copy()

@@ -14,7 +14,7 @@ def hash_factors(count: int, states: torch.Tensor) -> torch.Tensor:
 
 
 def last_uses(states: torch.Tensor, tile_tokens: int) -> torch.Tensor:
-    """[items, n]: each row's next copy, or n. A copy that the hashes hide only makes a tie."""
+    """Find each row's next copy, or n. A copy that the hashes miss only causes a tie."""
     count, n, _ = states.shape
     hashes = torch.cat([_hash_rows(states[:, tile]) for tile in slices(n, tile_tokens)], 1)
     order = hashes.argsort(dim=1, stable=True)

@@ -16,7 +16,7 @@ _STEPS = ((1, 1), (1, 0), (0, 1))
 
 
 def cross_similarity(a: Heads, b: Heads, metric: str, threads: int | None = None) -> Floats:
-    """[layers of a, layers of b], for checked trees over the same nodes."""
+    """Return the similarity [layers of a, layers of b] of checked trees over the same nodes."""
     rows, columns = np.indices((len(a), len(b)), dtype=np.int64).reshape(2, -1)
     pairs = np.stack([rows, len(a) + columns], axis=1)
     trees = list(np.concatenate([a, b]).astype(np.int32))
@@ -28,12 +28,12 @@ def cross_similarity(a: Heads, b: Heads, metric: str, threads: int | None = None
 
 
 def changed_share(a: Heads, b: Heads) -> Floats:
-    """Row by row, the share of nodes whose head differs. The root, node 0, has none."""
+    """Return the share of nodes whose head differs in each row, not counting the root."""
     return (a != b).sum(-1) / max(a.shape[-1] - 1, 1)
 
 
 def align_layers(similarity: Floats) -> list[tuple[int, int]]:
-    """The pairs of layers, in order, of least total dissimilarity (dynamic time warping).
+    """Pair the layers in order, with the least total dissimilarity (dynamic time warping).
 
     They run from both first layers to both last ones, and every layer is in at least one.
     """

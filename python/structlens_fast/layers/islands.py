@@ -1,10 +1,10 @@
-"""Islands: groups of layers that resemble each other (section 4.1 and appendix C)."""
+"""Cluster layers into islands, and test whether those are more than an effect of distance."""
 
 from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,8 +13,10 @@ from structlens_fast._arrays import as_array, slices
 from structlens_fast._checks import as_count
 from structlens_fast._types import Array, Floats
 from structlens_fast.about import needs_extra
+from structlens_fast.stats import mean_interval
 
 _CLUSTERINGS_AT_ONCE = 512
+FEWEST_SAMPLES = 4
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,16 @@ def find_islands(similarity: ArrayLike, k: int = 3, *, seed: int = 42) -> Island
         The number of islands.
     seed : int
         For the clustering's random start.
+
+    Returns
+    -------
+    Islands
+
+    Examples
+    --------
+    >>> similarity = np.kron([[1, 0.1], [0.1, 1]], np.ones((2, 2)))
+    >>> sl.find_islands(similarity, k=2).layers
+    [[0, 1], [2, 3]]
     """
     matrix = as_array(similarity, "similarity").astype(np.float64).clip(min=0)
     if not np.isfinite(matrix).all():
@@ -84,7 +96,7 @@ def _conductance(matrix: Floats, inside: Array) -> float:
 
 
 def agreement(clusterings: Sequence[Islands]) -> tuple[float, float]:
-    """Mean and standard deviation of the adjusted Rand index over all pairs; NaN for just one."""
+    """Return the mean and standard deviation of the adjusted Rand index over all pairs."""
     if len(clusterings) < 2:
         return np.nan, np.nan
     # Each distinct clustering becomes a row that says which pairs of layers share an island.
@@ -104,10 +116,96 @@ def agreement(clusterings: Sequence[Islands]) -> tuple[float, float]:
 
 
 def _rand_shortfall(rows: Floats, columns: Floats) -> Floats:
-    """1 - ARI: the pairs of layers on which two clusterings differ, over what chance would give."""
+    """Return 1 - ARI between each clustering of `rows` and each of `columns`."""
     pairs = rows.shape[1]
     in_row = rows.sum(1)[:, None]
     in_column = columns.sum(1)
     differing = in_row + in_column - 2 * (rows @ columns.T)
     by_chance = (in_row * (pairs - in_column) + in_column * (pairs - in_row)) / pairs
     return np.divide(differing, by_chance, out=np.zeros_like(differing), where=differing > 0)
+
+
+@dataclass(frozen=True, eq=False)
+class IslandContrast:
+    """How much more alike layers are within islands than across them, at equal distances.
+
+    Attributes
+    ----------
+    islands : Islands
+        Of the mean matrix of the even-numbered samples.
+    contrast : float
+        The mean over the odd-numbered samples. NaN if no distance has pairs of both kinds.
+    interval : (float, float)
+        Its 95% t interval.
+    by_sample : float64 array
+        The contrast of each odd-numbered sample.
+    """
+
+    islands: Islands
+    contrast: float
+    interval: tuple[float, float]
+    by_sample: Floats = field(repr=False)
+
+
+def _contrasts(matrices: Floats, islands: Islands) -> Floats:
+    labels = np.array(islands.labels)
+    total = np.zeros(len(matrices))
+    total_weight = 0.0
+    for distance in range(1, len(labels)):
+        is_within = labels[:-distance] == labels[distance:]
+        within = np.count_nonzero(is_within)
+        across = len(is_within) - within
+        if within and across:
+            pairs = matrices.diagonal(distance, axis1=1, axis2=2)
+            weight = within * across / (within + across)
+            total += weight * (pairs[:, is_within].mean(1) - pairs[:, ~is_within].mean(1))
+            total_weight += weight
+    return total / (total_weight or np.nan)
+
+
+def island_contrast(similarities: ArrayLike, k: int = 3, *, seed: int = 42) -> IslandContrast:
+    """Find islands on half of the samples, and measure on the others how sharp they are.
+
+    Spectral clustering also cuts a similarity that merely fades with distance into neat runs. The
+    contrast compares only pairs of layers that are equally far apart, so such fading gives 0.
+
+    Parameters
+    ----------
+    similarities : array, shape [samples, layers, layers]
+        Of at least 4 independent samples.
+    k, seed : int
+        As in `find_islands`.
+
+    Returns
+    -------
+    IslandContrast
+
+    Examples
+    --------
+    >>> two_phases = np.kron([[1, 0.2], [0.2, 1]], np.ones((3, 3)))
+    >>> round(sl.island_contrast([two_phases] * 4, k=2).contrast, 2)
+    0.8
+    """
+    matrices = as_array(similarities, "similarities").astype(np.float64)
+    if matrices.ndim != 3 or matrices.shape[1] != matrices.shape[2]:
+        shape = list(matrices.shape)
+        raise ValueError(f"similarities must have shape [samples, layers, layers], not {shape}")
+    if len(matrices) < FEWEST_SAMPLES:
+        raise ValueError(f"the contrast needs {FEWEST_SAMPLES} samples, not {len(matrices)}")
+    if not np.isfinite(matrices).all():
+        raise ValueError(
+            "the contrast needs the similarity of all pairs of layers, but some is NaN"
+        )
+    islands = find_islands(matrices[::2].mean(0), k, seed=seed)
+    by_sample = _contrasts(matrices[1::2], islands)
+    mean, low, high = mean_interval(by_sample)
+    return IslandContrast(islands, float(mean), (float(low), float(high)), by_sample)
+
+
+def contrast_if_defined(matrices: list[Floats], k: int, seed: int) -> IslandContrast | None:
+    """Return the island contrast of the matrices without NaN, or None if it is undefined."""
+    whole = [matrix for matrix in matrices if np.isfinite(matrix).all()]
+    if len(whole) < FEWEST_SAMPLES or k >= len(whole[0]):
+        return None
+    found = island_contrast(whole, k, seed=seed)
+    return None if np.isnan(found.contrast) else found

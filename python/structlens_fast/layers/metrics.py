@@ -10,10 +10,9 @@ from structlens_fast import _core
 from structlens_fast._arrays import as_array, namespace
 from structlens_fast._checks import check_choice
 from structlens_fast._types import Floats, Heads, States
-from structlens_fast._work import JobSize, Work
 from structlens_fast.feedback import notice
-from structlens_fast.layers import cka
-from structlens_fast.layers.cosines import mean_cosines, root_aggregate
+from structlens_fast.layers import vector_metrics
+from structlens_fast.layers.vector_metrics import mean_cosines, root_aggregate
 from structlens_fast.trees.edit import distance_matrix
 
 
@@ -36,10 +35,6 @@ class Layers:
     threads: int | None
 
 
-def _little_work(size: JobSize) -> Work:
-    return Work()
-
-
 @dataclass(frozen=True)
 class Metric:
     """One way to compare layers.
@@ -56,8 +51,6 @@ class Metric:
         For a metric that reads trees: a small array to keep from a layer's states and tree.
     min_tokens, max_tokens : int
         A shorter sample gives NaN, and `analyze` refuses a longer one.
-    work : callable
-        Estimates the cost of one sample, apart from keeping its states.
     """
 
     name: str
@@ -68,7 +61,6 @@ class Metric:
     summarise: Callable[[States, Heads], States] | None = None
     min_tokens: int = 1
     max_tokens: int | None = None
-    work: Callable[[JobSize], Work] = _little_work
 
 
 def _edit_similarity(layers: Layers, distance: _core.Distance) -> Floats:
@@ -81,39 +73,14 @@ def _aggregate_cosines(layers: Layers) -> Floats:
     return mean_cosines(list(as_array(namespace(layers.states[0]).stack(layers.states), "states")))
 
 
-# Fitted to runs of SmolLM2-135M on the machine of docs/benchmarks.md.
-_CKA_FLOPS_PER_PRODUCT = 2
-_EDIT_SECONDS_PER_NODE_PAIR = 2.5e-9  # at the size below; it grows with the fourth root of the size
-_EDIT_MEASURED_TOKENS = 4096
-_EDIT_BYTES_PER_NODE_PAIR = 1.4
-_EDIT_BYTES_OF_ALL_THREADS = 8e9  # past this, the kernel takes fewer threads
-
-
-def _cka_work(size: JobSize) -> Work:
-    grams_per_layer = 2 if size.adjacent else 1  # one for each neighbour
-    return Work(flops=grams_per_layer * _CKA_FLOPS_PER_PRODUCT * size.gram_products)
-
-
-def _tree_edit_work(size: JobSize) -> Work:
-    node_pairs = size.tokens**2
-    growth = (size.tokens / _EDIT_MEASURED_TOKENS) ** 0.25
-    table = _EDIT_BYTES_PER_NODE_PAIR * node_pairs
-    all_tables = min(table * min(size.threads, size.layer_pairs), _EDIT_BYTES_OF_ALL_THREADS)
-    return Work(
-        core_seconds=size.layer_pairs * node_pairs * _EDIT_SECONDS_PER_NODE_PAIR * growth,
-        bytes=max(table, all_tables),
-    )
-
-
 _TABLE = (
     Metric(
         "cka",
         "CKA",
         "#8c8c8c",
-        lambda layers: cka.linear_cka(layers.states),
+        lambda layers: vector_metrics.linear_cka(layers.states),
         reads="states",
-        min_tokens=cka.MIN_TOKENS,
-        work=_cka_work,
+        min_tokens=vector_metrics.MIN_TOKENS,
     ),
     Metric(
         "cos-base",
@@ -137,7 +104,6 @@ _TABLE = (
         lambda layers: _edit_similarity(layers, _core.Distance.ZHANG_SHASHA),
         reads="trees",
         max_tokens=65_536,  # beyond it, real trees pass the kernel's own limits
-        work=_tree_edit_work,
     ),
     Metric(
         "edge-edit",
@@ -154,7 +120,7 @@ METRICS = tuple(METRIC_BY_NAME)
 
 
 def as_metrics(metrics: str | Iterable[str] | None) -> tuple[str, ...]:
-    """Checked metric names in their usual order. None means all."""
+    """Check the names of metrics, and put them in their usual order. None means all."""
     if metrics is None:
         return METRICS
     names = [metrics] if isinstance(metrics, str) else list(metrics)

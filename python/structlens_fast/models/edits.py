@@ -33,13 +33,13 @@ class Edits:
         setattr(owner, name, value)
 
     def set_weight(self, module: torch.nn.Module, name: str, value: torch.Tensor) -> None:
-        """Swaps in a new parameter; the old one, which another model may share, is not written."""
+        """Replace a parameter. The old tensor, which another model may share, is not written to."""
         old = getattr(module, name)
         self.set(module, name, torch.nn.Parameter(value.to(old).contiguous(), old.requires_grad))
 
     @contextmanager
     def suspended(self) -> Iterator[None]:
-        """Everything as it was, for the length of a `with` block. For edits of weights only."""
+        """Undo the edits for the length of a `with` block. This is only for edits of weights."""
         with Edits() as again:
             for change in reversed(self._log):
                 again.set(change.owner, change.name, change.earlier)
@@ -49,7 +49,7 @@ class Edits:
         self._log.clear()
 
     def hand_to(self, other: Edits) -> None:
-        """Leaves it to `other` to keep or undo these changes."""
+        """Move these edits into the log of `other`, which then keeps or undoes them."""
         other._log += self._log
         self.keep()
 
@@ -67,7 +67,7 @@ class Edits:
 
 @contextmanager
 def plain_mode(model: torch.nn.Module) -> Iterator[None]:
-    """No dropout, and no compiled graph, which would not see hooks that are added later."""
+    """Turn off dropout, and compiled graphs, which would not see hooks that are added later."""
     in_training = [module for module in model.modules() if module.training]
     try:
         if in_training:
@@ -81,7 +81,7 @@ def plain_mode(model: torch.nn.Module) -> Iterator[None]:
 
 @contextmanager
 def evaluating(model: torch.nn.Module, threads: int | None = None) -> Iterator[None]:
-    """`plain_mode` without gradients, and then the caller's settings again."""
+    """Enter `plain_mode` without gradients and with `threads`. Restore the settings after."""
     earlier_threads = torch.get_num_threads()
     try:
         if threads is not None:

@@ -6,14 +6,14 @@ import inspect
 
 import torch
 
-from structlens_fast.models.anatomy import text_config, text_stack
+from structlens_fast.models.architecture import text_config, text_stack
 from structlens_fast.models.types import Kwargs, Model, Windows
 
 _EXTRA_OUTPUTS = ("output_attentions", "output_hidden_states", "output_router_logits")
 
 
 def padded(model: Model, batch: Windows) -> dict[str, torch.Tensor]:
-    """Ids and mask. Padding goes on the right, where it shifts no model's positions."""
+    """Build the ids and the mask of a batch. Padding on the right shifts no model's positions."""
     ids = torch.zeros(len(batch), max(len(sample) for sample in batch), dtype=torch.long)
     mask = torch.zeros_like(ids)
     for row, sample in enumerate(batch):
@@ -34,7 +34,7 @@ def accepts(model: Model, argument: str) -> bool:
 
 
 def plain_options(model: Model) -> Kwargs:
-    """The arguments that overrule a config's wishes for a cache, extra outputs or a tuple."""
+    """Return the arguments that turn off a cache, extra outputs and tuple outputs."""
     configs = (model.config, text_config(model))
     options: Kwargs = {
         name: False
@@ -49,7 +49,7 @@ def plain_options(model: Model) -> Kwargs:
 
 
 def run_model(model: Model, batch: Windows, **options: object) -> torch.Tensor:
-    """The logits, or without a head the final states.
+    """Run a batch, and return its logits, or the final states of a model without a head.
 
     An encoder-decoder gives those of its decoder's first position, after reading the batch.
     """
@@ -62,5 +62,5 @@ def run_model(model: Model, batch: Windows, **options: object) -> torch.Tensor:
 
 
 def run_stack(model: Model, batch: Windows) -> torch.Tensor:
-    """The final, normalised states. The head is left out: logits are the largest tensor."""
+    """Run a batch without the head, and return the final, normalised states."""
     return text_stack(model)(**padded(model, batch), **plain_options(model))[0]

@@ -20,7 +20,7 @@ _NOT_PER_LAYER = ("architectures", "attention_types", "_id", "_ids", "_tokens")
 
 
 def keep_layers(config: PreTrainedConfig, depth: int, kept: list[int]) -> None:
-    """Edits a text config in place. What this misses, removal finds by building both models."""
+    """Edit a text config in place, so that it describes only the `kept` blocks."""
     changes = _changed_settings(config.to_dict(), depth, kept)
     depth_name = "decoder_layers" if hasattr(config, "decoder_layers") else "num_hidden_layers"
     setattr(config, depth_name, len(kept))

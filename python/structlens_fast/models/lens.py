@@ -1,24 +1,131 @@
-"""The logit lens and the tuned lens."""
+"""The logit lens and the tuned lens, and the files of the tuned-lens package."""
 
 from __future__ import annotations
 
+import hashlib
+import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from structlens_fast._types import PathLike
-from structlens_fast.models.capture import LayerReader
+from structlens_fast.feedback import first_line, notice
 from structlens_fast.models.edits import evaluating
-from structlens_fast.models.lens_files import (
-    Affine,
-    notice_other_model,
-    read_translators,
-    write_translators,
-)
-from structlens_fast.models.types import Windows
+from structlens_fast.models.layer_reader import LayerReader
+from structlens_fast.models.loading import dtype_name, weights_fingerprint
+from structlens_fast.models.types import Model, Windows
 from structlens_fast.models.unembedding import Unembedding
+
+CONFIG = "config.json"
+PARAMETERS = "params.pt"
+LENS_TYPE = "linear_tuned_lens"
+PUBLISHED = "AlignmentResearch/tuned-lens"
+_TRAINING_RECORD = "training.json"
+# NumPy's defaults, on which the hash rests.
+_PRINTED_IN_FULL = 1000
+_PRINTED_AT_EDGES = 3
+
+
+class Affine(NamedTuple):
+    """One layer's translator, which maps a state h to h + h W^T + b."""
+
+    weight: torch.Tensor
+    bias: torch.Tensor
+
+
+def _unembed_hash(model: Model) -> str | None:
+    """Hash the head's weights as the tuned-lens format does: printed to one digit."""
+    weight = getattr(model.get_output_embeddings(), "weight", None)
+    if not isinstance(weight, torch.Tensor) or weight.is_meta or not weight.is_floating_point():
+        return None
+    if len(weight) > _PRINTED_IN_FULL:  # only the corners are printed
+        weight = torch.cat([weight[:_PRINTED_IN_FULL], weight[-_PRINTED_AT_EDGES:]])
+    with np.printoptions(threshold=_PRINTED_IN_FULL, edgeitems=_PRINTED_AT_EDGES):
+        printed = np.array_str(weight.detach().float().cpu().numpy(), precision=1)
+    return hashlib.sha256(printed.encode()).hexdigest()
+
+
+def notice_other_model(name: str, model: Model) -> None:
+    """Warn if the lens was trained for other weights. That may be meant, as on a fine-tune."""
+    config = json.loads(_locate(name, CONFIG).read_bytes())
+    stored_hash = config.get("unembed_hash")
+    record_path = Path(name, _TRAINING_RECORD)
+    record = json.loads(record_path.read_bytes()) if record_path.is_file() else {}
+    if record.get("dtype") == dtype_name(model.dtype):
+        differs = record["weights"] != weights_fingerprint(model)
+    else:
+        differs = stored_hash is not None and _unembed_hash(model) not in (stored_hash, None)
+    if differs:
+        trained_for = config.get("base_model_name_or_path")
+        notice(
+            f"the lens {name} was trained for other weights than this model's ({trained_for}), "
+            "so its readings may mean nothing"
+        )
+
+
+def write_translators(
+    folder: Path, translators: Sequence[Affine], model: Model, name: str, shape: tuple[int, int]
+) -> None:
+    """Write a lens for the model `name`, whose depth and width are `shape`."""
+    depth, width = shape
+    config = {
+        "base_model_name_or_path": name,
+        "d_model": width,
+        "num_hidden_layers": depth,
+        "bias": True,
+        "base_model_revision": None,
+        "unembed_hash": _unembed_hash(model),
+        "lens_type": LENS_TYPE,
+    }
+    tensors = {}
+    for layer, (weight, bias) in enumerate(translators):
+        tensors[f"{layer}.weight"] = weight.detach().cpu().contiguous()
+        tensors[f"{layer}.bias"] = bias.detach().cpu().contiguous()
+    with (folder / PARAMETERS).open("wb") as file:  # given a path, torch hides why a write failed
+        torch.save(tensors, file)
+    (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n")
+
+
+def read_translators(name: str, depth: int, width: int) -> list[Affine]:
+    """Read a lens from a folder, or a published one by its model id, and check its shape."""
+    try:
+        config = json.loads(_locate(name, CONFIG).read_bytes())
+        tensors = torch.load(_locate(name, PARAMETERS), map_location="cpu", weights_only=True)
+        lens_depth = config["num_hidden_layers"]
+        lens_width = config["d_model"]
+        translators = []
+        for layer in range(lens_depth):
+            has_bias = config.get("bias", True)
+            bias = tensors[f"{layer}.bias"] if has_bias else torch.zeros(lens_width)
+            translators.append(Affine(tensors[f"{layer}.weight"], bias))
+    except Exception as error:  # the hub client, JSON and torch each raise their own types
+        cause = f"{type(error).__name__}: {first_line(error)}"
+        raise ValueError(f"cannot load the lens {name} ({cause})") from error
+
+    if config.get("lens_type") not in (None, LENS_TYPE):
+        raise ValueError(f"the lens {name} has the unknown type {config['lens_type']!r}")
+    if (lens_depth, lens_width) != (depth, width):
+        raise ValueError(
+            f"the lens {name} is for {lens_depth} blocks of width {lens_width}, but the model has "
+            f"{depth} of width {width}"
+        )
+    for layer, (weight, bias) in enumerate(translators):
+        fits = weight.shape == (width, width) and bias.shape == (width,)
+        if not (fits and weight.isfinite().all() and bias.isfinite().all()):
+            raise ValueError(f"the lens {name} is damaged at layer {layer}")
+    return translators
+
+
+def _locate(name: str, file: str) -> Path:
+    if os.path.isdir(name) or name.startswith((".", os.sep)):
+        return Path(name, file)
+    from huggingface_hub import hf_hub_download
+
+    return Path(hf_hub_download(PUBLISHED, file, subfolder=f"lens/{name}", repo_type="space"))
 
 
 class Lens:
@@ -34,6 +141,14 @@ class Lens:
     ----------
     depth, width : int
         The model's blocks, and the width of its states.
+
+    Examples
+    --------
+    >>> model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+    >>> lens = sl.Lens(model)
+    >>> layers = lens.states([[40, 41, 42]])
+    >>> lens(layers[1], layer=1).shape == (1, 3, model.config.vocab_size)
+    True
     """
 
     def __init__(self, model: torch.nn.Module, tuned: PathLike | None = None) -> None:
@@ -57,7 +172,7 @@ class Lens:
     def __call__(
         self, states: torch.Tensor, layer: int, rows: Sequence[int] | None = None
     ) -> torch.Tensor:
-        """Logits [..., vocabulary] of a layer's `states` [..., width], or only those of `rows`."""
+        """Turn a layer's `states` [..., width] into logits, for all tokens or those in `rows`."""
         if not 0 <= layer <= self.depth:
             raise ValueError(f"layer must lie between 0 and {self.depth}, not {layer}")
         if states.shape[-1] != self.width:
@@ -69,7 +184,7 @@ class Lens:
         return self.unembed(states, rows)
 
     def states(self, batch: Windows) -> list[torch.Tensor]:
-        """Each layer's states [batch, tokens, width] for lists of token ids, padded on the right.
+        """Return each layer's states [batch, tokens, width] for rows of ids, padded on the right.
 
         An encoder-decoder gives those of its decoder's first position.
         """
@@ -77,6 +192,6 @@ class Lens:
             return self._reader.collect(batch)
 
     def write(self, folder: Path, model_name: str) -> None:
-        """Writes config.json and params.pt, as the tuned-lens package reads them."""
+        """Write config.json and params.pt, as the tuned-lens package reads them."""
         shape = (self.depth, self.width)
         write_translators(folder, self.translators, self._reader.model, model_name, shape)

@@ -5,26 +5,26 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TypedDict
+from typing import NamedTuple, TypedDict, cast
 
 import torch
 import transformers
 from transformers.utils import cached_file
 
-from structlens_fast._checks import check_choice
+from structlens_fast._checks import check_choice, check_keywords
 from structlens_fast._types import JsonObject
 from structlens_fast.about import needs_extra
 from structlens_fast.feedback import first_line
-from structlens_fast.models.capture import LayerReader
+from structlens_fast.models.architecture import entry_point, unwrap
+from structlens_fast.models.layer_reader import LayerReader
 from structlens_fast.models.predictor import Predictor
 from structlens_fast.models.quiet import quietly
 from structlens_fast.models.types import Dtype, Model, ModelSource, Tokenizer, TokenizerSource
-from structlens_fast.models.wrappers import entry_point, unwrap
 
 DTYPES = ("float32", "bfloat16", "float16", "float64", "auto")
 # Of each weight, about this many values go into the model's fingerprint. A prime keeps them from
@@ -32,14 +32,21 @@ DTYPES = ("float32", "bfloat16", "float16", "float64", "auto")
 _VALUES_PER_WEIGHT = 61
 _FINGERPRINT_LENGTH = 16
 _ADAPTER_CONFIG = "adapter_config.json"
+_TOKENIZER = "tokenizer_config.json"
 
 
-class LoadingKeywords(TypedDict, total=False):
-    """The fields of `Loading`, for the functions that take them as keywords."""
+class DeviceKeywords(TypedDict, total=False):
+    """The fields of `Loading` apart from the revision, for a function that names that itself."""
 
     device: str | None
     dtype: Dtype | None
     trust_remote_code: bool
+
+
+class LoadingKeywords(DeviceKeywords, total=False):
+    """The fields of `Loading`, for the functions that take them as keywords."""
+
+    revision: str | None
 
 
 @dataclass(frozen=True)
@@ -49,7 +56,16 @@ class Loading:
     device: str | None = None
     dtype: Dtype | None = None
     trust_remote_code: bool = False
-    hub_revision: str | None = None
+    revision: str | None = None
+
+    @classmethod
+    def from_keywords(cls, function: str, keywords: Mapping[str, object]) -> Loading:
+        """Read the loading options of a call to `function`, which has no other keywords."""
+        options: JsonObject = dict(keywords)
+        if "hub_revision" in options:  # as a06dd4a spelled it
+            options["revision"] = options.pop("hub_revision")
+        check_keywords(function, options, LoadingKeywords.__annotations__)
+        return cls(**options)
 
     def __post_init__(self) -> None:
         if self.dtype is not None:
@@ -97,7 +113,7 @@ class Loaded:
         return predictor
 
     def identity(self) -> JsonObject:
-        """What results record of the model, so that a resumed run can tell if it changed."""
+        """Describe the model for a run's settings, so that a resumed run can tell if it changed."""
         return {
             "model": self.name,
             "weights": weights_fingerprint(self.given),
@@ -120,75 +136,115 @@ def dtype_name(dtype: Dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def open_model(
-    source: ModelSource,
-    tokenizer: TokenizerSource | None = None,
-    loading: Loading = Loading(),
-    *,
-    needs_head: bool = True,
-) -> Loaded:
-    """Loads `source` if it is a name or a folder. A loaded model is used where and as it is."""
-    given: torch.nn.Module
-    commit = revision_of(source, loading.hub_revision)
-    if isinstance(source, str | os.PathLike):
-        name = os.fspath(source)
-        origin = base_of(name, loading.hub_revision)
-        # An adapter's revision is not its base model's.
-        of_origin = loading if origin == name else replace(loading, hub_revision=None)
-        given, stored_dtype = _load_model(origin, of_origin, needs_head)
-        if origin != name:
-            given = _with_adapter(given, name, loading.hub_revision)
-    else:
-        given = source
-        origin = None
-        stored_dtype = unwrap(given).dtype
-        name = unwrap(given).name_or_path or type(unwrap(given)).__name__
-        if loading.device is not None or loading.dtype is not None:
-            raise ValueError(
-                "device and dtype apply only when loading; move a loaded model yourself"
-            )
-    model = unwrap(given)
-    if needs_head and not model.can_generate():
-        raise ValueError(f"{name} cannot predict the next token, which this needs")
-    tokenizer = open_tokenizer(source, tokenizer, loading)
-    return Loaded(model, tokenizer, name, stored_dtype, given, origin, commit)
+class ModelLocation(NamedTuple):
+    """Where a named model's files are. An adapter has the location of its `base` model."""
+
+    name: str
+    revision: str | None
+    commit: str | None
+    base: ModelLocation | None
 
 
-def open_tokenizer(
-    source: ModelSource, tokenizer: TokenizerSource | None, loading: Loading
-) -> Tokenizer:
-    """The one that is given, or else the model's own. An adapter may leave it to its base model."""
-    at_main = replace(loading, hub_revision=None)
-    if isinstance(tokenizer, str | os.PathLike):
-        return _load_tokenizer(os.fspath(tokenizer), os.fspath(tokenizer), at_main)
-    if tokenizer is not None:
-        return tokenizer
-    if not isinstance(source, str | os.PathLike):
-        unwrap(source)  # which refuses what is not a model
-        raise ValueError("a loaded model needs its tokenizer: pass tokenizer=")
-    name = os.fspath(source)
-    revision_of(name, loading.hub_revision)  # which refuses one that is not there
-    base = base_of(name, loading.hub_revision)
-    if base == name or _optional_file(name, "tokenizer_config.json", loading.hub_revision):
-        return _load_tokenizer(name, name, loading)
-    return _load_tokenizer(base, name, at_main)
+def split_revision(name: str, revision: str | None) -> tuple[str, str | None]:
+    """Split MODEL@REVISION into its parts. The name of a folder may contain an @."""
+    if "@" not in name or os.path.exists(name):
+        return name, revision
+    model, _, named = name.partition("@")
+    if revision not in (None, named):
+        raise ValueError(f"{name} names a revision, so leave out the revision {revision!r}")
+    return model, named
 
 
-def revision_of(source: ModelSource, revision: str | None = None) -> str | None:
-    """The commit on the hub that a model comes from. Refuses a model that is not there."""
-    is_named = isinstance(source, str | os.PathLike)
-    if revision is not None and (not is_named or os.path.isdir(str(source))):
+def locate(source: str | os.PathLike[str], revision: str | None = None) -> ModelLocation:
+    """Find a model or an adapter by its folder or hub id, or refuse one that is not there."""
+    name, revision = split_revision(os.fspath(source), revision)
+    if revision is not None and os.path.isdir(name):
         raise ValueError("a revision applies to a hub id, not to a folder or a loaded model")
-    if not isinstance(source, str | os.PathLike):
-        return getattr(unwrap(source).config, "_commit_hash", None)
-    name = os.fspath(source)
-    config = "config.json" if base_of(name, revision) == name else _ADAPTER_CONFIG
-    snapshot = Path(_optional_file(name, config, revision) or "").parent
-    return snapshot.name if snapshot.parent.name == "snapshots" else None
+    base = None
+    config = _optional_file(name, "config.json", revision)
+    if config is None:
+        config = _optional_file(name, _ADAPTER_CONFIG, revision)
+        if config is None:
+            where = "it" if revision is None else f"its revision {revision}"
+            raise ValueError(f"cannot load the model {name}: no config.json was found for {where}")
+        with _reading(f"the adapter {name}"):
+            base_name = os.fspath(json.loads(Path(config).read_bytes())["base_model_name_or_path"])
+        base = ModelLocation(base_name, revision=None, commit=None, base=None)
+    snapshot = Path(config).parent
+    commit = snapshot.name if snapshot.parent.name == "snapshots" else None
+    return ModelLocation(name, revision, commit, base)
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    """A model as a call names it: a hub id, MODEL@REVISION, a folder, or a loaded model."""
+
+    model: ModelSource
+    tokenizer: TokenizerSource | None = None
+    loading: Loading = field(default_factory=Loading)
+
+    @cached_property
+    def location(self) -> ModelLocation | None:
+        """The place of the model's files, or None for a model that the caller has loaded."""
+        if isinstance(self.model, str | os.PathLike):
+            return locate(self.model, self.loading.revision)
+        unwrap(self.model)  # which refuses what is not a model
+        if self.loading.revision is not None:
+            raise ValueError("a revision applies to a hub id, not to a folder or a loaded model")
+        return None
+
+    @property
+    def commit(self) -> str | None:
+        """The commit on the hub that the model comes from, if it comes from there."""
+        if self.location is None:
+            return getattr(unwrap(self.model).config, "_commit_hash", None)
+        return self.location.commit
+
+    def open(self, *, needs_head: bool = True) -> Loaded:
+        """Load a named model. One that the caller has loaded is used where and as it is."""
+        given: torch.nn.Module
+        location = self.location
+        if location is None:
+            if self.loading.device is not None or self.loading.dtype is not None:
+                raise ValueError(
+                    "device and dtype apply only when loading; move a loaded model yourself"
+                )
+            given = cast(Model, self.model)
+            origin = None
+            stored_dtype = unwrap(given).dtype
+            name = unwrap(given).name_or_path or type(unwrap(given)).__name__
+        else:
+            name = location.name
+            weights = location.base or location
+            origin = weights.name
+            loading = replace(self.loading, revision=weights.revision)
+            given, stored_dtype = _load_model(origin, loading, needs_head)
+            if location.base is not None:
+                given = _with_adapter(given, name, location.revision)
+        model = unwrap(given)
+        if needs_head and not model.can_generate():
+            raise ValueError(f"{name} cannot predict the next token, which this needs")
+        return Loaded(model, self.open_tokenizer(), name, stored_dtype, given, origin, self.commit)
+
+    def open_tokenizer(self) -> Tokenizer:
+        """Return the tokenizer that was given, or else the model's own, or its base model's."""
+        if isinstance(self.tokenizer, str | os.PathLike):
+            name = os.fspath(self.tokenizer)
+            return _load_tokenizer(name, name, replace(self.loading, revision=None))
+        if self.tokenizer is not None:
+            return self.tokenizer
+        location = self.location
+        if location is None:
+            raise ValueError("a loaded model needs its tokenizer: pass tokenizer=")
+        owner = location
+        if location.base and not _optional_file(location.name, _TOKENIZER, location.revision):
+            owner = location.base
+        loading = replace(self.loading, revision=owner.revision)
+        return _load_tokenizer(owner.name, location.name, loading)
 
 
 def _optional_file(name: str, file: str, revision: str | None) -> str | None:
-    """A model's file on this machine, fetched if it is on the hub; None if it has none."""
+    """Return the local path of a model's file, downloading it if needed, or None if it has none."""
     if name.startswith((".", os.sep)) and not Path(name).is_dir():
         raise ValueError(f"cannot load the model {name}: there is no such folder")
     with _reading(f"the model {name}"):
@@ -201,22 +257,8 @@ def _optional_file(name: str, file: str, revision: str | None) -> str | None:
         )
 
 
-def base_of(name: str, revision: str | None = None) -> str:
-    """The model that an adapter was trained on, or else `name`. Refuses one that is not there."""
-    adapter = _optional_file(name, _ADAPTER_CONFIG, revision)
-    if adapter is None:
-        if _optional_file(name, "config.json", revision) is None:
-            where = "it" if revision is None else f"its revision {revision}"
-            raise ValueError(f"cannot load the model {name}: no config.json was found for {where}")
-        return name
-    if _optional_file(name, "config.json", revision):  # a whole model, with an adapter beside it
-        return name
-    with _reading(f"the adapter {name}"):
-        return os.fspath(json.loads(Path(adapter).read_bytes())["base_model_name_or_path"])
-
-
 def _with_adapter(base: torch.nn.Module, name: str, revision: str | None) -> torch.nn.Module:
-    """Merges the adapter into the weights where that changes nothing but the speed."""
+    """Load an adapter, and merge it into the weights if that changes nothing but the speed."""
     with needs_extra("adapters"):
         import peft
 
@@ -240,7 +282,7 @@ def _reading(what: str) -> Iterator[None]:
 def _load_tokenizer(source: str, model_name: str, loading: Loading) -> Tokenizer:
     with _reading(f"the tokenizer of {model_name}"):
         tokenizer = transformers.AutoTokenizer.from_pretrained(
-            source, trust_remote_code=loading.trust_remote_code, revision=loading.hub_revision
+            source, trust_remote_code=loading.trust_remote_code, revision=loading.revision
         )
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise ValueError(f"{model_name} has no tokenizer files")
@@ -275,21 +317,21 @@ def _placement(device: str | None) -> str:
 
 
 def _load_model(name: str, loading: Loading, needs_head: bool) -> tuple[Model, torch.dtype]:
-    """The model, and the dtype of its checkpoint."""
+    """Load a model, and return it with the dtype of its checkpoint."""
     placement = _placement(loading.device)
     default_dtype = "float32" if placement == "cpu" else "auto"
     dtype = dtype_name(loading.dtype or default_dtype)
     trust = loading.trust_remote_code
     with _reading(f"the model {name}"):
         config = transformers.AutoConfig.from_pretrained(
-            name, trust_remote_code=trust, revision=loading.hub_revision
+            name, trust_remote_code=trust, revision=loading.revision
         )
         model, report = getattr(transformers, _auto_class_name(config)).from_pretrained(
             name,
             dtype=dtype,
             device_map=placement,
             trust_remote_code=trust,
-            revision=loading.hub_revision,
+            revision=loading.revision,
             output_loading_info=True,
         )
     # transformers fills missing weights at random, which would give confident nonsense.

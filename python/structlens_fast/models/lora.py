@@ -1,4 +1,4 @@
-"""LoRA adapters, from peft, on some blocks of a model and for a while."""
+"""Add LoRA adapters from peft to some blocks, for the length of a `with` block."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from transformers.pytorch_utils import Conv1D
 
 from structlens_fast.about import needs_extra
 from structlens_fast.models.edits import Edits
-from structlens_fast.models.folds import LinearMap, is_editable
 from structlens_fast.models.forward import run_model
-from structlens_fast.models.probing import Unsupported, probe_rows
 from structlens_fast.models.projections import recording_visits
+from structlens_fast.models.self_checks import Unsupported, trial_rows
 from structlens_fast.models.types import Model
+from structlens_fast.models.weight_updates import LinearMap, is_editable
 
 if TYPE_CHECKING:
     from peft.tuners.lora import Linear
@@ -24,7 +24,7 @@ _ADAPTER = "default"
 
 
 class Adapters:
-    """`weights` are the float32 parameters to train."""
+    """The LoRA layers of a model. `weights` are the float32 parameters to train."""
 
     def __init__(self, layers: list[Linear]) -> None:
         self._layers = layers
@@ -44,7 +44,10 @@ class Adapters:
                 layer.enable_adapters(True)
 
     def merge(self, edits: Edits, *, for_good: bool) -> None:
-        """`for_good` keeps the `edits` as it goes, and so frees each weight that it replaces."""
+        """Add the adapters to the base weights.
+
+        `for_good` frees each old weight, so cannot be undone.
+        """
         for layer in self._layers:
             base = layer.get_base_layer()
             merged = base.get_parameter("weight") + layer.get_delta_weight(_ADAPTER)
@@ -54,9 +57,9 @@ class Adapters:
 
 
 def _linear_maps(model: Model, holder: torch.nn.Module) -> dict[str, LinearMap]:
-    """Those that a pass calls. A model may also read a map's weight directly."""
+    """Find the linear layers that a forward pass calls as modules, by name."""
     with recording_visits(holder) as visits:
-        run_model(model, probe_rows(model))
+        run_model(model, trial_rows(model))
     called = {visit.module for visit in visits}
     return {
         name: part
@@ -69,7 +72,7 @@ def _linear_maps(model: Model, holder: torch.nn.Module) -> dict[str, LinearMap]:
 def adapted(
     model: Model, blocks: Sequence[torch.nn.Module], rank: int, seed: int
 ) -> Iterator[Adapters]:
-    """Adapts the linear maps of `blocks` and freezes all else, until the `with` block ends."""
+    """Add LoRA to the linear layers of `blocks`, and freeze all other weights."""
     with needs_extra("heal"):
         import peft
 

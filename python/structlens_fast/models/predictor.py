@@ -1,4 +1,4 @@
-"""A model's next-token logits, from its cache wherever that gives what a plain pass gives."""
+"""Next-token logits, from the model's cache wherever that matches a plain forward pass."""
 
 from __future__ import annotations
 
@@ -10,23 +10,22 @@ from functools import cached_property
 import torch
 from transformers import Cache
 
-from structlens_fast.models.anatomy import window_sizes
+from structlens_fast.models.architecture import entry_point, unwrap, window_sizes
 from structlens_fast.models.edits import evaluating
 from structlens_fast.models.forward import accepts, padded, plain_options
-from structlens_fast.models.probing import (
+from structlens_fast.models.self_checks import (
     LEAST_DIFFERENCE_TO_REFUSE,
     Unsupported,
     agree,
     clearly_differ,
     difference,
-    holds,
-    probe_rows,
-    required,
+    passes,
     rotary_switch,
     rounding,
+    trial_rows,
+    unsupported_on_error,
 )
 from structlens_fast.models.types import Ids, Windows
-from structlens_fast.models.wrappers import entry_point, unwrap
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
 # In half precision, rounding could hide a cache that forgets. So a cache's error must also be
@@ -37,7 +36,7 @@ _ROUNDING_TO_SPARE = 4
 
 @dataclass(frozen=True)
 class Step:
-    """Equally long `rows` that were read, their last tokens' logits, and a cache to go on from."""
+    """The `rows` read so far, the logits of their last tokens, and the cache to continue from."""
 
     rows: Windows
     logits: torch.Tensor  # [rows, tokens, vocabulary]
@@ -45,12 +44,12 @@ class Step:
 
 
 class Predictor:
-    """Reads tokens, at once or after earlier ones."""
+    """Computes logits for rows of tokens, from the start or after an earlier step."""
 
     def __init__(self, given: torch.nn.Module) -> None:
         self.model = unwrap(given)
         self._entry = entry_point(given)
-        self._rows = probe_rows(self.model)
+        self._rows = trial_rows(self.model)
         self._split = len(self._rows[0]) // 2
         # The trials are too short to pass a sliding window, so the real texts serve for that.
         # For each window: by how many tokens a text may pass it before the cache is checked again.
@@ -58,10 +57,10 @@ class Predictor:
         self._longest_cached: float = math.inf
 
     def check_causal(self) -> None:
-        """Refuses a model whose likelihoods would mean nothing."""
-        with evaluating(self._entry), required(self.model, "on a few tokens of text"):
+        """Refuse a model whose predictions depend on later tokens."""
+        with evaluating(self._entry), unsupported_on_error(self.model, "on a few tokens of text"):
             wanted = self._plain_logits[:, : self._split]
-            found = self._trial_logits(self._rows, probe_rows(self.model, seed=1))
+            found = self._trial_logits(self._rows, trial_rows(self.model, seed=1))
         if clearly_differ(self.model, found[:, : self._split], wanted):
             raise Unsupported(self.model, "its predictions depend on later tokens")
 
@@ -75,7 +74,7 @@ class Predictor:
 
     @cached_property
     def _cache_tolerance(self) -> float:
-        other = self._trial_logits(probe_rows(self.model, seed=1), self._rows)
+        other = self._trial_logits(trial_rows(self.model, seed=1), self._rows)
         effect = difference(other[:, self._split :], self._plain_logits[:, self._split :])
         return min(rounding(self.model), _SHARE_OF_CONTEXT_EFFECT * effect)
 
@@ -96,31 +95,34 @@ class Predictor:
         return self._cache_error(at_once) <= self._cache_tolerance
 
     def runs_on_its_cache(self) -> bool:
-        """As `caches_one`, but with no false alarms from rounding, and so fit for refusing by."""
+        """Check the cache like `caches_one`, but loosely enough that rounding never fails it."""
         loose = max(rounding(self.model), LEAST_DIFFERENCE_TO_REFUSE)
         with evaluating(self._entry):
-            return holds(lambda: self._cache_error(at_once=1) <= _ROUNDING_TO_SPARE * loose)
+            return passes(lambda: self._cache_error(at_once=1) <= _ROUNDING_TO_SPARE * loose)
 
     @cached_property
     def caches_one(self) -> bool:
         """Whether one token after a cache gets the logits of a plain pass."""
         with evaluating(self._entry):
-            return holds(lambda: self._cache_is_exact(at_once=1))
+            return passes(lambda: self._cache_is_exact(at_once=1))
 
     @cached_property
     def caches_several(self) -> bool:
-        """The same for several tokens at once, on which recurrent blocks often go wrong."""
+        """Whether the cache is also right for several tokens at once.
+
+        Recurrent blocks often fail.
+        """
         with evaluating(self._entry):
-            return self.caches_one and holds(lambda: self._cache_is_exact(at_once=2))
+            return self.caches_one and passes(lambda: self._cache_is_exact(at_once=2))
 
     @cached_property
     def switch(self) -> int | None:
-        """See `rotary_switch`. A cache from before it is no use after it."""
+        """The length at which positions are rescaled, so that a cache goes stale."""
         with evaluating(self._entry):
             return rotary_switch(self.model)
 
     def cache_serves(self, cached: int, added: int) -> bool:
-        """Whether `added` tokens can be read on the cache of so many."""
+        """Tell whether `added` tokens can be run on a cache of `cached` tokens."""
         if not (self.caches_one if added == 1 else self.caches_several):
             return False
         if cached + added > self._longest_cached:
@@ -146,11 +148,11 @@ class Predictor:
         return Step(rows, output.logits[:, -last:], caches[0] if caches and keep else None)
 
     def read(self, rows: Windows, last: int, *, keep: bool = False) -> Step:
-        """The logits of each row's `last` tokens. `keep` is for a step that will be extended."""
+        """Compute the logits of each row's `last` tokens. `keep` keeps the cache, for `extend`."""
         return self._call(rows, last, None, keep and self.caches_one)
 
     def extend(self, earlier: Step, tokens: Windows) -> Step:
-        """The logits of `tokens` after an earlier step, whose cache this uses up."""
+        """Compute the logits of `tokens` after an earlier step. This changes that step's cache."""
         rows: list[Ids] = [old + new for old, new in zip(earlier.rows, tokens, strict=True)]
         added = len(tokens[0])
         if earlier.cache is None or not self.cache_serves(len(earlier.rows[0]), added):
@@ -159,7 +161,7 @@ class Predictor:
         return self._checked(Step(rows, later.logits, later.cache))
 
     def _checked(self, step: Step) -> Step:
-        """Compares with a plain pass each time that the excess over a window has doubled."""
+        """Check a cached step against a plain pass, whenever its excess over a window doubles."""
         length = len(step.rows[0])
         passed = [size for size, most in self._trusted_excess.items() if length - size > most]
         if not passed:

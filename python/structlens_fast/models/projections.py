@@ -6,26 +6,28 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import torch
 
-from structlens_fast.models.anatomy import state_of, with_state
+from structlens_fast.models.architecture import state_of, with_state
 from structlens_fast.models.edits import Edits
-from structlens_fast.models.folds import (
+from structlens_fast.models.hooks import on_output
+from structlens_fast.models.partial_forward import BlockRunner
+from structlens_fast.models.types import BlockOutput, Ids
+from structlens_fast.models.weight_updates import (
     Experts,
-    Fold,
     LinearMap,
     NormedProjection,
     NormGains,
     OutputWeight,
     Projection,
+    WeightUpdate,
     gains_of,
     is_editable,
     root_mean_square,
 )
-from structlens_fast.models.spans import Spans
-from structlens_fast.models.types import Args, BlockOutput, Ids
 
 # A map counts as added to the stream if a push on it arrives with at least this gain, and with no
 # more than this distortion.
@@ -40,10 +42,10 @@ _AXES_OF_STACKED_EXPERTS = 3
 
 @dataclass(frozen=True)
 class BlockProjections:
-    """The folds of a block's MLP, and of its attention if it has one, in the order of fitting."""
+    """The weight updates that a block's MLP and its attention can take, in the order of fitting."""
 
-    mlp: list[Fold]
-    attention: list[Fold]
+    mlp: list[WeightUpdate]
+    attention: list[WeightUpdate]
 
 
 class Visit(NamedTuple):
@@ -56,34 +58,34 @@ class Visit(NamedTuple):
 
 @contextmanager
 def recording_visits(whole: torch.nn.Module) -> Iterator[list[Visit]]:
-    """Yields a list that gains each part's call as it ends, if it takes and gives a tensor."""
+    """Yield a list that receives each call of a submodule that takes and returns a tensor."""
     visits: list[Visit] = []
 
-    def record(module: torch.nn.Module, args: Args, output: object) -> None:
+    def record(module: torch.nn.Module, given: object, output: object) -> None:
         if isinstance(output, tuple) and output and not isinstance(module, LinearMap):
             output = output[0]
-        if args and isinstance(args[0], torch.Tensor) and isinstance(output, torch.Tensor):
-            visits.append(Visit(module, args[0], output))
+        if isinstance(given, torch.Tensor) and isinstance(output, torch.Tensor):
+            visits.append(Visit(module, given, output))
 
     with ExitStack() as hooks:
         for part in whole.modules():
             if part is not whole:
-                hooks.enter_context(part.register_forward_hook(record))
+                hooks.enter_context(on_output(part, partial(record, part)))
         yield visits
 
 
 def find_projections(
-    spans: Spans, ids: Ids, state: torch.Tensor, index: int
+    runner: BlockRunner, ids: Ids, state: torch.Tensor, index: int
 ) -> BlockProjections | None:
-    """The folds of block `index`, given its input `state`.
+    """Find the weights of block `index` that can take a repair, given its input `state`.
 
     There are none unless the block ends by adding the output of a linear map, of an RMS norm after
     one, or of routed experts. Quantised or offloaded weights cannot be edited.
     """
-    block = spans.blocks[index]
+    block = runner.blocks[index]
 
     def run() -> torch.Tensor:
-        return spans.advance([ids], state, index, index + 1)
+        return runner.advance([ids], state, index, index + 1)
 
     with recording_visits(block) as all_visits:
         output = run()
@@ -93,15 +95,15 @@ def find_projections(
         if visit.output.shape[-1:] == output.shape[-1:] and visit.output.numel() == output.numel()
     ]
     writers = [visit for visit in visits if isinstance(visit.module, LinearMap)]
-    mlp: list[Fold] = []
+    mlp: list[WeightUpdate] = []
     if writers and is_editable(writers[-1].module.get_parameter("weight")):
         gain = _gain(_norm_after(writers[-1], visits) or writers[-1].module, run)
         if gain is not None:
-            mlp = _linear_folds(writers[-1], visits, gain)
+            mlp = _linear_updates(writers[-1], visits, gain)
     if mlp:
         last = writers[-1].module
     else:
-        mlp = _expert_folds(block, visits, run)
+        mlp = _expert_updates(block, visits, run)
         if not mlp:
             return None
         last = mlp[0].module
@@ -110,10 +112,10 @@ def find_projections(
     earlier = [visit for visit in writers if visit.module not in whole_mlp.modules()]
     if not earlier or not is_editable(earlier[-1].module.get_parameter("weight")):
         return BlockProjections(mlp, [])
-    return BlockProjections(mlp, _linear_folds(earlier[-1], visits, mlp[0].gain))
+    return BlockProjections(mlp, _linear_updates(earlier[-1], visits, mlp[0].gain))
 
 
-def _linear_folds(writer: Visit, visits: list[Visit], gain: float) -> list[Fold]:
+def _linear_updates(writer: Visit, visits: list[Visit], gain: float) -> list[WeightUpdate]:
     assert isinstance(writer.module, LinearMap)
     norm = _norm_after(writer, visits)
     if norm is None:
@@ -130,7 +132,7 @@ def _noise(like: torch.Tensor) -> torch.Tensor:
 
 
 def _norm_after(writer: Visit, visits: list[Visit]) -> torch.nn.Module | None:
-    """The RMS norm that reads this output itself, if there is one."""
+    """Find the RMS norm that reads this output directly, if there is one."""
     for visit in visits:
         reads_it = visit.given.data_ptr() == writer.output.data_ptr()
         if reads_it and _is_rms_norm(visit.module, writer.output.shape[-1]):
@@ -155,15 +157,15 @@ def _is_rms_norm(module: torch.nn.Module, width: int) -> bool:
 
 
 def _gain(module: torch.nn.Module, run: Callable[[], torch.Tensor]) -> float | None:
-    """The factor with which the module's output is added to the block's, if it simply is."""
+    """Measure the factor by which the module's output is added to the block's, if it is added."""
 
     def output_after(push: torch.Tensor) -> torch.Tensor:
         # In float32 from here on. Half precision would hide a gate that is nearly constant.
-        def add(module: torch.nn.Module, args: Args, output: BlockOutput) -> BlockOutput:
+        def add(inputs: torch.Tensor, output: BlockOutput) -> BlockOutput:
             own = state_of(output)
             return with_state(output, own.float() + push.reshape(own.shape))
 
-        with module.register_forward_hook(add):
+        with on_output(module, add):
             return run()
 
     state = run().float()
@@ -177,9 +179,9 @@ def _gain(module: torch.nn.Module, run: Callable[[], torch.Tensor]) -> float | N
     return gain if gain > _LEAST_GAIN and distortion < _RELATIVE_TOLERANCE else None
 
 
-def _expert_folds(
+def _expert_updates(
     block: torch.nn.Module, visits: list[Visit], run: Callable[[], torch.Tensor]
-) -> list[Fold]:
+) -> list[WeightUpdate]:
     routed = [
         visit
         for visit in visits
@@ -217,7 +219,7 @@ def _output_weights(module: torch.nn.Module, stacked_axis: int) -> tuple[OutputW
 def _scale_the_output(
     weights: tuple[OutputWeight, ...], visit: Visit, run: Callable[[], torch.Tensor]
 ) -> bool:
-    """Whether scaling each channel of these weights does just that to the module's output."""
+    """Check that scaling each channel of these weights scales the module's output likewise."""
     scales = _noise(visit.output.flatten(0, -2)[0])
     with Edits() as edits, Experts(visit.module, 1, weights).recording() as call:
         for weight in weights:

@@ -10,7 +10,7 @@ import transformers
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Silences transformers' tables and bars."""
+    """Silence the warnings and progress bars of transformers."""
     logging = transformers.utils.logging
     verbosity = logging.get_verbosity()
     had_bars = logging.is_progress_bar_enabled()

@@ -18,23 +18,28 @@ import torch
 from transformers import PreTrainedConfig
 
 from structlens_fast._checks import as_count
-from structlens_fast.models.anatomy import (
+from structlens_fast.models.architecture import (
     blocks_of,
     refuse_encoder_decoder,
     shared_key_producers,
     text_config,
     text_stack,
+    unwrap,
 )
+from structlens_fast.models.block_trace import trace_blocks
 from structlens_fast.models.edits import Edits, evaluating
 from structlens_fast.models.forward import run_model
 from structlens_fast.models.layer_config import keep_layers
-from structlens_fast.models.layout import find_layout
+from structlens_fast.models.partial_forward import overwritten
 from structlens_fast.models.predictor import Predictor
-from structlens_fast.models.probing import clearly_differ, holds, probe_rows, required
 from structlens_fast.models.quiet import quietly
-from structlens_fast.models.spans import overwritten
+from structlens_fast.models.self_checks import (
+    clearly_differ,
+    passes,
+    trial_rows,
+    unsupported_on_error,
+)
 from structlens_fast.models.types import Model
-from structlens_fast.models.wrappers import unwrap
 
 #: By dotted name: each part's type, plain attributes and weight shapes.
 Traits: TypeAlias = dict[str, object]
@@ -48,13 +53,27 @@ _SLICED = {"embed_tokens_per_layer": 1, "per_layer_model_projection": 0}
 
 
 def remove_blocks(model: Model, blocks: Iterable[int]) -> None:
-    """Delete blocks from a transformers decoder, in place. Blocks count from 0.
+    """Delete blocks from a transformers decoder, in place.
+
+    Parameters
+    ----------
+    model : transformers model
+    blocks : iterable of int
+        The blocks to delete, counted from 0.
 
     Raises
     ------
     ValueError
-        With the model left as it was: for an index out of range, for removing every block, and
-        for a result that the model's config cannot describe or that fails a trial.
+        If an index is out of range, if no block would be left, or if the result cannot be
+        described by the model's config or fails a trial. The model is then unchanged.
+
+    Examples
+    --------
+    >>> model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+    >>> depth = model.config.num_hidden_layers
+    >>> sl.remove_blocks(model, [1, 2])
+    >>> depth - model.config.num_hidden_layers
+    2
     """
     with Edits() as edits:
         Removal(model, blocks).apply(edits)
@@ -63,14 +82,33 @@ def remove_blocks(model: Model, blocks: Iterable[int]) -> None:
 
 @contextmanager
 def skip_blocks(model: Model, blocks: Iterable[int]) -> Iterator[Model]:
-    """`remove_blocks` for the length of a `with` block, also if that ends in an exception."""
+    """Remove blocks for the length of a `with` block, and restore them even after an exception.
+
+    Parameters
+    ----------
+    model, blocks
+        As in `remove_blocks`.
+
+    Yields
+    ------
+    transformers model
+        The same model, without those blocks.
+
+    Examples
+    --------
+    >>> model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+    >>> with sl.skip_blocks(model, [1]):
+    ...     shallower = model.config.num_hidden_layers
+    >>> model.config.num_hidden_layers - shallower
+    1
+    """
     with Edits() as edits:
         Removal(model, blocks).apply(edits)
         yield model
 
 
 def _skeleton(model: Model, config: PreTrainedConfig) -> Model:
-    """What `from_pretrained` would build for this config, without weights."""
+    """Build the model that `from_pretrained` would for this config, but without weights."""
     with quietly(), torch.device("meta"), torch.random.fork_rng(devices=[]):
         reloaded = type(config).from_dict(copy.deepcopy(config.to_dict()))
         return type(model)(reloaded)
@@ -104,7 +142,7 @@ class _Assignment(NamedTuple):
 
 
 class Removal:
-    """A checked plan. Making one changes nothing."""
+    """A removal of blocks that has been checked against the config, but not yet applied."""
 
     def __init__(self, model: Model, blocks: Iterable[int]) -> None:
         model = unwrap(model)
@@ -169,7 +207,7 @@ class Removal:
                 raise self._refusal(f"the shape of {name} depends on the depth")
 
     def check(self) -> None:
-        """Raises what `apply` would, and leaves the model as it is."""
+        """Raise the error that `apply` would raise, and leave the model unchanged."""
         with Edits() as edits:
             self.apply(edits)
 
@@ -180,18 +218,18 @@ class Removal:
         if model.device.type == "meta" and not hasattr(model, "hf_device_map"):  # it has no weights
             self._edit(edits)
             return
-        rows = probe_rows(model)
+        rows = trial_rows(model)
         with evaluating(model):
-            find_layout(model)
+            trace_blocks(model)
             with (
-                required(model, "when a block is left out"),
+                unsupported_on_error(model, "when a block is left out"),
                 overwritten(self._blocks, self.removed),
             ):
                 wanted = run_model(model, rows)
             generated = self._generates_from_its_cache()
         self._edit(edits)
         with evaluating(model):
-            if not holds(lambda: not clearly_differ(model, run_model(model, rows), wanted)):
+            if not passes(lambda: not clearly_differ(model, run_model(model, rows), wanted)):
                 raise self._refusal("other blocks, or the model itself, depend on them")
             if generated and not self._generates_from_its_cache():
                 raise self._refusal("the result could not generate with its cache")
@@ -220,7 +258,7 @@ class Removal:
                 edits.set_weight(module, "weight", torch.cat([slices[i] for i in self.kept], axis))
 
     def _rescale_queries(self, edits: Edits) -> None:
-        """GPT-2 can divide attention by the block's index + 1. The queries make up for a move."""
+        """Rescale the queries of moved blocks, since GPT-2 can scale attention by depth."""
         for new, old in enumerate(self.kept):
             fused = self._blocks[old].get_submodule("attn.c_attn")
             for name in ("weight", "bias"):

@@ -1,4 +1,4 @@
-"""Names for transformers' types, so that the other floors need not import it."""
+"""Aliases for the types of transformers, so that other packages need not import it."""
 
 from __future__ import annotations
 

@@ -11,49 +11,49 @@ from functools import partial
 
 import torch
 
-from structlens_fast.models.anatomy import has_streams, with_state
-from structlens_fast.models.capture import LayerReader, side_by_side
+from structlens_fast.models.architecture import has_streams, with_state
 from structlens_fast.models.edits import Edits, evaluating, plain_mode
 from structlens_fast.models.forward import plain_options, run_model
-from structlens_fast.models.probing import (
+from structlens_fast.models.layer_reader import LayerReader, side_by_side
+from structlens_fast.models.self_checks import (
     Unsupported,
     agree,
     clearly_differ,
-    holds,
-    probe_rows,
-    required,
+    passes,
+    trial_rows,
+    unsupported_on_error,
 )
 from structlens_fast.models.types import BlockOutput, Kwargs
 
 
 class Unembedding:
-    """`width` is that of a state; Gemma 3n's four streams are laid side by side."""
+    """The model's final norm and head. Its `width` counts all four streams of Gemma 3n."""
 
     def __init__(self, reader: LayerReader) -> None:
         self.model = reader.model
         if not self.model.can_generate():
             raise Unsupported(self.model, "it has no head that predicts tokens")
-        self.blocks = reader.layout.blocks
-        self._layout = reader.layout
-        self._last_layer = reader.layout.calls[-1].output
+        self.blocks = reader.trace.blocks
+        self._trace = reader.trace
+        self._last_layer = reader.trace.calls[-1].output
         self.depth = reader.depth
         self.device = self._last_layer.device
         states = side_by_side(self._last_layer)
         self.width = states.shape[-1]
 
-        rows = probe_rows(self.model)
+        rows = trial_rows(self.model)
         with evaluating(self.model):
-            with required(self.model, "to turn a state into logits without its blocks"):
+            with unsupported_on_error(self.model, "to turn a state into logits without its blocks"):
                 wanted = run_model(self.model, rows)
                 found = self._logits(states)
             if clearly_differ(self.model, found, wanted):
                 raise Unsupported(self.model, "its logits depend on more than a token's last state")
-            self._slices_head = holds(
+            self._slices_head = passes(
                 lambda: agree(self.model, self._sliced(states, rows[0]), found[..., rows[0]])
             )
 
     def __call__(self, states: torch.Tensor, rows: Sequence[int] | None = None) -> torch.Tensor:
-        """float32 logits [..., vocabulary] of `states` [..., width], or only those of `rows`."""
+        """Turn `states` [..., width] into float32 logits, for all tokens or those in `rows`."""
         with plain_mode(self.model):
             if rows is None:
                 return self._logits(states)
@@ -79,7 +79,7 @@ class Unembedding:
             inputs = {"decoder_input_ids": ids, "encoder_outputs": (torch.zeros_like(batch),)}
         with Edits() as edits:
             for index, block in enumerate(self.blocks):
-                output = with_state(self._layout.form_of(index), batch)
+                output = with_state(self._trace.form_of(index), batch)
                 edits.set(block, "forward", _returning(output))
             logits = self.model(**inputs, **plain_options(self.model)).logits
         return logits.reshape(*states.shape[:-1], -1).float()

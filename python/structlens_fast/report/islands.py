@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from structlens_fast.layers.contrast import FEWEST_SAMPLES, IslandContrast
-from structlens_fast.layers.intervals import band_of
+from structlens_fast.layers.islands import FEWEST_SAMPLES, IslandContrast
 from structlens_fast.layers.metrics import METRIC_BY_NAME
 from structlens_fast.report.tables import Row, spaced
+from structlens_fast.stats import mean_interval
 
 CONTRAST_COLUMNS = ["islands start at", "contrast", "low", "high", "reading"]
 WHAT_CONTRAST_IS = (
@@ -18,6 +18,12 @@ UNTESTED = (
     "These islands are untested, and any similarity that fades with distance would give some. The "
     f"island contrast needs {FEWEST_SAMPLES} samples, and more layers than islands."
 )
+
+# How each control is named in a sentence, and what it takes away.
+_CONTROL_WORDS = {
+    "random-weights": ("random weights", "training"),
+    "shuffled-tokens": ("shuffled tokens", "word order"),
+}
 
 
 def contrast_cells(found: IslandContrast) -> Row:
@@ -30,15 +36,16 @@ def contrast_figures(found: IslandContrast) -> str:
     return f"{found.contrast:.3f} ({low:.3f} to {high:.3f})"
 
 
-def _against_control(found: IslandContrast, control: IslandContrast) -> str:
-    """The two are paired, sample by sample."""
+def _against_control(found: IslandContrast, name: str, control: IslandContrast) -> str:
+    """Say how a control's islands compare with the real ones, sample by sample."""
+    with_what, cause = _CONTROL_WORDS[name]
     if control.interval[0] <= 0:
-        return "shows none"
-    _, low, high = band_of(found.by_sample - control.by_sample)
+        return f"There are none with {with_what}."
+    _, low, high = mean_interval(found.by_sample - control.by_sample)
     if low > 0:
-        return "shows weaker ones"
-    strength = "stronger ones" if high < 0 else "ones as strong, within the error"
-    return f"shows {strength}, so they do not rest on what it destroys"
+        return f"Islands are weaker with {with_what}."
+    strength = "sharper" if high < 0 else "as sharp, within the error,"
+    return f"Islands are {strength} with {with_what}, so they do not depend on {cause}."
 
 
 def contrast_sentence(
@@ -49,5 +56,5 @@ def contrast_sentence(
         return f"{start} these islands are no evidence of phases, only of fading with distance."
     sentences = [f"{start} these islands are phases, sharper than fading with distance explains."]
     for name, control in controls.items():
-        sentences.append(f"The control {name} {_against_control(found, control)}.")
+        sentences.append(_against_control(found, name, control))
     return " ".join(sentences)

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import csv
+import io
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
 from structlens_fast.about import needs_extra
-from structlens_fast.layers.intervals import Band
+from structlens_fast.stats import Interval
 
 if TYPE_CHECKING:
     import pandas
 
 Cell: TypeAlias = str | int | float | None
+
 Row: TypeAlias = Sequence[Cell]
 
 _SMALLEST_IN_FOUR_DECIMALS = 5e-5
@@ -30,7 +33,7 @@ class Table:
     note: str = ""
 
     def records(self) -> list[dict[str, Cell]]:
-        """Each row as a dict, by column name."""
+        """Return each row as a dict, by column name."""
         return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
 
     def to_pandas(self) -> pandas.DataFrame:
@@ -41,14 +44,14 @@ class Table:
 
 
 def numbered_rows(columns: Iterable[Iterable[float]]) -> list[Row]:
-    """One row for each layer or block: its number, and its value in each of the `columns`."""
+    """Make one row for each layer or block: its number, and its value in each column."""
     rows = zip(*columns, strict=True)
     return [[number, *map(float, values)] for number, values in enumerate(rows)]
 
 
-def interval_rows(bands: Mapping[str, Band]) -> list[Row]:
-    """For each curve and each layer or block: the name, the number, the mean, low and high."""
-    return [[name, *row] for name, band in bands.items() for row in numbered_rows(band)]
+def interval_rows(intervals: Mapping[str, Interval]) -> list[Row]:
+    """Make rows of (curve, layer or block, mean, low, high)."""
+    return [[name, *row] for name, interval in intervals.items() for row in numbered_rows(interval)]
 
 
 def spaced(numbers: Iterable[int]) -> str:
@@ -56,7 +59,7 @@ def spaced(numbers: Iterable[int]) -> str:
 
 
 def shown(value: Cell) -> str:
-    """A cell as a person reads it. What is undefined shows as a dash."""
+    """Format a cell for reading. An undefined value shows as a dash."""
     if not isinstance(value, float):
         return "-" if value is None else str(value)
     if math.isnan(value):
@@ -64,3 +67,16 @@ def shown(value: Cell) -> str:
     if 0 < abs(value) < _SMALLEST_IN_FOUR_DECIMALS:
         return f"{value:.1e}"
     return f"{value:.4f}" if abs(value) < _LARGE else f"{value:.2f}"
+
+
+def _csv_cell(value: Cell) -> Cell:
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return "'" + value  # or a spreadsheet would run it as a formula
+    return "" if isinstance(value, float) and math.isnan(value) else value
+
+
+def table_csv(table: Table) -> str:
+    text = io.StringIO()
+    rows = ([_csv_cell(value) for value in row] for row in [table.columns, *table.rows])
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue()

@@ -25,7 +25,7 @@ _FREE_PADDING = 16
 
 
 def plan_batches(lengths: Sequence[int], batch_size: int) -> list[Batch]:
-    """Batches of similar length, the longest first."""
+    """Group samples of similar length into batches, the longest first."""
     as_count(batch_size, "batch_size")
 
     def has_room(batch: Batch, length: int) -> bool:
@@ -54,7 +54,7 @@ def has_accelerator(model: Model) -> bool:
 
 
 def window_batches(model: Model, windows: Windows) -> list[Batch]:
-    """Runs of equally long windows, in order. One window keeps a CPU busy, so there it is alone."""
+    """Batch consecutive windows of equal length. On a CPU, run each window alone."""
     if not has_accelerator(model):
         return one_by_one(len(windows))
     batches: list[Batch] = []

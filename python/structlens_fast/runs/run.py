@@ -8,27 +8,31 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from structlens_fast._checks import thread_count
 from structlens_fast._types import JsonObject, PathLike
 from structlens_fast.about import provenance
 from structlens_fast.feedback import Progress, no_progress
-from structlens_fast.runs import ranks
+from structlens_fast.runs import distributed
+from structlens_fast.runs.atomic_write import check_target
 from structlens_fast.runs.batches import Batch
-from structlens_fast.storage.files import check_target
-from structlens_fast.storage.results_folder import PARTS, RESULTS_FOLDER, Manifest, Record, Store
+from structlens_fast.runs.results_folder import PARTS, RESULTS_FOLDER, Manifest, Record, Store
+
+if TYPE_CHECKING:
+    from structlens_fast.models.loading import Loaded, ModelChoice
 
 _FINGERPRINT_LENGTH = 16
 
 
 def fingerprint(content: object) -> str:
-    """A short digest of a run's inputs, by which a resumed run can tell if they changed."""
+    """Hash a run's inputs, so that a resumed run can tell if they changed."""
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:_FINGERPRINT_LENGTH]
 
 
 @dataclass(frozen=True)
 class Run:
-    """The choices that change nothing in a result: where it is kept, and how it is computed."""
+    """The options that change no result: the folder, the threads and the progress callback."""
 
     out: PathLike | None = None
     threads: int | None = None
@@ -36,29 +40,34 @@ class Run:
     provenance: JsonObject = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        """Refuses what can be known to fail, before any model is loaded."""
+        """Refuse bad options before any model is loaded."""
         thread_count(self.threads)
-        if self.out is not None and ranks.world().size == 1:
+        if self.out is not None and distributed.world().size == 1:
             check_target(self.out, RESULTS_FOLDER, overwrite=True)
 
-    def of(self, revisions: Mapping[str, str | None]) -> Run:
-        """The same run, which records these models' revisions, the versions and the command."""
+    def with_provenance(self, revisions: Mapping[str, str | None]) -> Run:
+        """Return a run that records these models' commits, the versions and the command."""
         return replace(self, provenance=provenance(revisions))
 
+    def start(self, choice: ModelChoice, *, needs_head: bool = True) -> tuple[Loaded, Run]:
+        """Set up a study of one model: open the model, and return a run that records it."""
+        loaded = choice.open(needs_head=needs_head)
+        return loaded, self.with_provenance(loaded.revisions)
+
     def part(self, name: str) -> Run:
-        """A run inside this one, with a folder of its own."""
+        """Return a run that is stored in a subfolder of this one."""
         return self if self.out is None else replace(self, out=Path(self.out, PARTS, name))
 
     def open_store(self, manifest: Manifest) -> Store | None:
-        """Starts or resumes the folder `out`, if there is one. Every rank must call this."""
-        if any(other != manifest for other in ranks.gather(manifest)):
+        """Start or resume the folder `out`, if there is one. Every rank must call this."""
+        if any(other != manifest for other in distributed.gather(manifest)):
             raise ValueError(
                 "the ranks differ in their model, data or settings; to let each work alone, set "
                 "STRUCTLENS_FAST_SHARE=0"
             )
         out = self.out
         manifest = replace(manifest, provenance=self.provenance)
-        return ranks.in_turn(lambda: None if out is None else Store.resume(out, manifest))
+        return distributed.in_turn(lambda: None if out is None else Store.resume(out, manifest))
 
     def over_batches(
         self,
@@ -68,14 +77,14 @@ class Run:
         compute: Callable[[Batch], list[Record] | Future[list[Record]]],
         needed: str | None = None,
     ) -> list[Record]:
-        """One record per sample, in order, on every rank.
+        """Compute every batch, and return one record per sample, in order, on every rank.
 
         What `out` holds is not run again, unless it lacks the array that is `needed`. A future
         from `compute` runs on beside the next batch.
         """
         count = _sample_count(batches)
         store = self.open_store(Manifest(kind, settings, count))
-        rank, size = ranks.world()
+        rank, size = distributed.world()
         own_batches = batches[rank::size]
         own_count = _sample_count(own_batches)
         own_records: dict[int, Record] = {}
@@ -110,9 +119,9 @@ class Run:
         self.progress(kind, own_count, own_count)
 
         records: dict[int, Record] = {}
-        for part in ranks.gather(own_records):
+        for part in distributed.gather(own_records):
             records.update(part)
-        if store and ranks.is_leader():  # the machines may share no disk
+        if store and distributed.is_leader():  # the machines may share no disk
             for index, record in records.items():
                 if not store.has(index):
                     store.write(index, record)

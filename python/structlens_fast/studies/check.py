@@ -1,4 +1,4 @@
-"""What each command can do with a model, from the trials that the commands run themselves."""
+"""`check`: try a model on a few tokens, and say which commands can use it."""
 
 from __future__ import annotations
 
@@ -8,23 +8,22 @@ from typing import NamedTuple
 
 from structlens_fast.feedback import first_line
 from structlens_fast.models.ablation import Ablator
-from structlens_fast.models.anatomy import refuse_encoder_decoder
+from structlens_fast.models.architecture import refuse_adapters, refuse_encoder_decoder
 from structlens_fast.models.edits import evaluating
+from structlens_fast.models.encoder_decoder import PARTS, open_reader
 from structlens_fast.models.loading import Loaded
-from structlens_fast.models.parts import PARTS, open_reader
-from structlens_fast.models.probing import Unsupported, probe_rows
+from structlens_fast.models.partial_forward import BlockRunner
 from structlens_fast.models.projections import find_projections
 from structlens_fast.models.removal import Removal
-from structlens_fast.models.spans import Spans
-from structlens_fast.models.text.encoder import Encoder, Wording
+from structlens_fast.models.self_checks import Unsupported, trial_rows
+from structlens_fast.models.text.tokenizer import PromptOptions, PromptTokenizer
 from structlens_fast.models.unembedding import Unembedding
-from structlens_fast.models.wrappers import refuse_adapters
 
 _TRIAL_NEW_TOKENS = 2
 
 
-class Verdict(NamedTuple):
-    """`remark` is the cause of a refusal, or the slower route that the command takes."""
+class CommandSupport(NamedTuple):
+    """Whether a command works. `remark` says why not, or which slower method it uses."""
 
     command: str
     works: bool
@@ -32,15 +31,15 @@ class Verdict(NamedTuple):
 
 
 class _Trials:
-    """Each method returns a remark, or raises the ValueError that the command would."""
+    """One trial per command. Each returns a remark, or raises the error that the command would."""
 
     def __init__(self, loaded: Loaded) -> None:
         self._loaded = loaded
         self._model = loaded.model
 
     @cached_property
-    def _spans(self) -> Spans:
-        return Spans(self._loaded.reader)
+    def _runner(self) -> BlockRunner:
+        return BlockRunner(self._loaded.reader)
 
     def _needs_likelihoods(self, job: str) -> None:
         refuse_encoder_decoder(self._model, job)
@@ -66,23 +65,23 @@ class _Trials:
 
     def confidence(self) -> str:
         self._needs_likelihoods("confidence")
-        Ablator(self._spans, self._loaded.predictor, _TRIAL_NEW_TOKENS)
-        return "" if self._spans.can_resume else "every block runs in every pass"
+        Ablator(self._runner, self._loaded.predictor, _TRIAL_NEW_TOKENS)
+        return "" if self._runner.can_resume else "every block runs in every pass"
 
     def prune(self) -> str:
         self._needs_likelihoods("pruning")
         refuse_adapters(self._loaded.given)
         self._remove_some_block()
-        probe = probe_rows(self._model)[0]
-        if self._spans.can_resume:
-            for block, state in enumerate(self._spans.all_layers(probe)[:-1]):
-                if find_projections(self._spans, probe, state, block):
+        trial_ids = trial_rows(self._model)[0]
+        if self._runner.can_resume:
+            for block, state in enumerate(self._runner.all_layers(trial_ids)[:-1]):
+                if find_projections(self._runner, trial_ids, state, block):
                     return ""
         return "without repair"
 
     def _remove_some_block(self) -> None:
         refusals = []
-        for block in reversed(range(self._spans.depth)):
+        for block in reversed(range(self._runner.depth)):
             try:
                 Removal(self._model, [block]).check()
             except ValueError as refusal:
@@ -100,16 +99,16 @@ class _Trials:
         return self.lens_show()
 
 
-def _verdict(command: str, trial: Callable[[], str]) -> Verdict:
+def _support(command: str, trial: Callable[[], str]) -> CommandSupport:
     try:
-        return Verdict(command, True, trial())
+        return CommandSupport(command, True, trial())
     except Unsupported as refusal:
-        return Verdict(command, False, refusal.cause)
+        return CommandSupport(command, False, refusal.cause)
     except ValueError as refusal:
-        return Verdict(command, False, first_line(refusal))
+        return CommandSupport(command, False, first_line(refusal))
 
 
-def check_commands(loaded: Loaded, threads: int | None = None) -> list[Verdict]:
+def check_commands(loaded: Loaded, threads: int | None = None) -> list[CommandSupport]:
     trials = _Trials(loaded)
     by_command = {
         "analyze": trials.analyze,
@@ -120,21 +119,23 @@ def check_commands(loaded: Loaded, threads: int | None = None) -> list[Verdict]:
         "lens train": trials.lens_train,
     }
     with evaluating(loaded.model, threads):
-        return [_verdict(command, trial) for command, trial in by_command.items()]
+        return [_support(command, trial) for command, trial in by_command.items()]
 
 
 def describe(loaded: Loaded) -> dict[str, str]:
-    """The facts about a model and its tokenizer on which results depend."""
-    encoder = Encoder.of(loaded, Wording())
+    """List the facts about a model and its tokenizer on which results depend."""
+    prompt_tokenizer = PromptTokenizer.of(loaded, PromptOptions())
     tokenizer = loaded.tokenizer
     identity = loaded.identity()
     return {
         "model": loaded.name,
         "type": f"{loaded.model.config.model_type} ({type(loaded.model).__name__})",
         "weights": f"{identity['weights']}, {identity['dtype']} on {identity['device']}",
-        "context": "no limit" if encoder.context is None else f"{encoder.context:,} tokens",
+        "context": "no limit"
+        if prompt_tokenizer.context is None
+        else f"{prompt_tokenizer.context:,} tokens",
         "tokenizer": type(tokenizer).__name__,
-        "before a text": str(tokenizer.decode(encoder.prefix)) or "nothing",
-        "after a text": str(tokenizer.decode(encoder.suffix)) or "nothing",
+        "before a text": str(tokenizer.decode(prompt_tokenizer.prefix)) or "nothing",
+        "after a text": str(tokenizer.decode(prompt_tokenizer.suffix)) or "nothing",
         "chat template": "yes" if getattr(tokenizer, "chat_template", None) else "no",
     }

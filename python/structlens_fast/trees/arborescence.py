@@ -33,7 +33,7 @@ def max_arborescence(
     single_child: bool = False,
     threads: int | None = None,
 ) -> tuple[Heads, Floats]:
-    """The spanning tree of highest total score, by Tarjan's algorithm.
+    """Find the directed spanning tree of highest total score, by Tarjan's algorithm.
 
     Parameters
     ----------
@@ -64,6 +64,13 @@ def max_arborescence(
     ------
     ValueError
         For NaN or +inf, a matrix that is not square, or a graph with no such tree.
+
+    Examples
+    --------
+    >>> scores = [[0, 5, 1], [0, 0, 4], [0, 2, 0]]
+    >>> heads, total = sl.max_arborescence(scores, root=0)
+    >>> heads.tolist(), float(total)
+    ([0, 0, 1], 9.0)
     """
     root, single = _rooting(root, forest, single_child)
     if threads is not None:
@@ -102,7 +109,7 @@ def _explaining(batch: tuple[int, ...], hint: str = "") -> Iterator[None]:
 
 
 def best_edges(edges: Edges, root: int = _FREE_ROOT, *, single: bool) -> tuple[Heads, float]:
-    """Each node's edge, by its place in the list, and the total. A fixed root gets -1."""
+    """Return the index of the edge into each node, or -1 for a fixed root, and the total."""
     lacks_roots = root == _FREE_ROOT and not np.any(edges.heads == edges.dependents)
     hint = ". Pass root=, or store a diagonal entry for each node that may be a root"
     with _explaining((), hint if lacks_roots else ""):
@@ -120,7 +127,7 @@ def _of_sparse(edges: Edges, root: int, single: bool) -> tuple[Heads, Floats]:
 
 
 def _rooting(root: int | None, forest: bool, single_child: bool) -> tuple[int, bool]:
-    """The kernel's root, and whether only one edge may leave it."""
+    """Return the kernel's root, and whether only one edge may leave it."""
     if root is None:
         if single_child:
             raise ValueError("single_child needs a fixed root: pass root=")
@@ -142,7 +149,7 @@ def _check_root(root: int, counts: Integers, batch: tuple[int, ...], nodes: int)
 
 
 def _kernel_scores(array: Array) -> Array:
-    """[graphs, n, n] in float32 or float64, aligned, and contiguous along one of the last axes."""
+    """Return [graphs, n, n] in float32 or float64, contiguous along one of the last axes."""
     fits_float32 = array.dtype.kind == "f" and array.itemsize <= 4
     array = array.astype(np.float32 if fits_float32 else np.float64, copy=False)
     array = array.reshape(math.prod(array.shape[:-2]), *array.shape[-2:])
@@ -156,7 +163,7 @@ def _item(flat: int, batch: tuple[int, ...]) -> str:
 
 
 def as_square(scores: ArrayLike, name: str, ndim: int | None = None) -> Array:
-    """`scores` as an array whose last two axes are equal and within the limit."""
+    """Convert `scores` to an array, and check that it is square and within the size limit."""
     if has_masked_entries(scores):
         masked: np.ma.MaskedArray = np.ma.asarray(scores)
         scores = np.where(masked.mask, -np.inf, masked.data)

@@ -10,13 +10,13 @@ from structlens_fast._types import Array, Heads, Integers
 
 
 def _open_intervals(starts: Integers, ends: Integers, n: int) -> Integers:
-    """For each position below n, how many of the intervals [start, end) hold it."""
+    """Count the intervals [start, end) that hold each position below n."""
     steps = np.bincount(starts, minlength=n + 1) - np.bincount(ends, minlength=n + 1)
     return steps.cumsum()[:n]
 
 
 def chunk_cover(heads: Heads, size: int) -> tuple[Array, int]:
-    """Which tokens lie in a chunk, and the number of chunks.
+    """Return a mask of the tokens that lie in a chunk, and the number of chunks.
 
     A chunk is a window of `size` consecutive tokens of which at least size - 1 have their head in
     the window. Chunks may overlap.
@@ -35,7 +35,7 @@ def chunk_cover(heads: Heads, size: int) -> tuple[Array, int]:
 
 
 def contiguous_cover(heads: Heads, size: int, min_support: int) -> Array:
-    """For `heads` [layers, n], which tokens lie in a frequent contiguous pattern of each layer.
+    """Mask the tokens of `heads` [layers, n] that lie in a frequent contiguous pattern.
 
     That is a window of `size` tokens which the layer's edges connect, in the same way as in at
     least `min_support` layers.

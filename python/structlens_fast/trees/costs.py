@@ -55,7 +55,7 @@ class Weights(NamedTuple):
 
 
 def as_numbers(values: list[float], name: str) -> Array:
-    """What a caller's function returned. Integers stay integers."""
+    """Convert the costs that a caller's function returned to an array. Integers stay integers."""
     array = np.array(values)
     if array.ndim == 1 and array.dtype.kind in "fiub":
         return array
@@ -68,7 +68,7 @@ def as_numbers(values: list[float], name: str) -> Array:
 def cost_table(
     rename: Callable[[T, T], float], firsts: Sequence[T], seconds: Sequence[T]
 ) -> tuple[Floats, bool]:
-    """The cost of every pair, and whether the function gave only integers."""
+    """Return the cost of every pair, and whether the function gave only integers."""
     if len(firsts) * len(seconds) > MAX_RENAME_CALLS:
         raise ValueError(
             f"the rename function would be called for {len(firsts):,} x {len(seconds):,} pairs, "
@@ -84,7 +84,7 @@ def cost_table(
 
 
 def _checked(costs: ArrayLike, name: str, *labels: Sequence[Hashable]) -> Floats:
-    """A float64 array. `labels` name the entries along each axis."""
+    """Convert costs to float64, and refuse NaN and negative ones. `labels` name the entries."""
     array = np.require(as_array(costs, name), np.float64, ["C", "A"])
     if array.size and not array.min() >= 0:
         place = np.argwhere(~(array >= 0))[0].tolist()
@@ -99,7 +99,7 @@ def _checked(costs: ArrayLike, name: str, *labels: Sequence[Hashable]) -> Floats
 
 
 def _over_nodes(costs: Floats, name: str, sides: Sequence[Sequence[Labelled]]) -> Floats:
-    """An array with an axis for the one tree of each side, without its padding."""
+    """Check that `costs` has an entry for each node of each side's tree, and drop the padding."""
     if any(len(trees) != 1 for trees in sides):
         raise ValueError(f"for several trees, the {name} cost must be a number or a function")
     shape = tuple(len(trees[0].heads) for trees in sides)

@@ -11,20 +11,30 @@ from structlens_fast.trees.heads import as_tree, as_trees
 
 
 def edge_edit_distance(a: ArrayLike, b: ArrayLike) -> int:
-    """The number of (node, head) edges that only one of the two trees has.
+    """Count the (node, head) edges that only one of the two trees has.
 
     A node whose head changes counts twice, and a root has no edge. Forests are accepted.
 
     Parameters
     ----------
     a, b : int arrays, shapes [n] and [m]
+        The heads of each tree.
+
+    Returns
+    -------
+    int
+
+    Examples
+    --------
+    >>> sl.edge_edit_distance([0, 0, 1], [0, 0, 0])
+    2
     """
     trees = [as_tree(a, "a", forest=True), as_tree(b, "b", forest=True)]
     return int(_core.tree_distances(trees, [], ONE_PAIR, _core.Distance.EDGES, 1)[0])
 
 
 def edge_edit_matrix(heads: ArrayLike, *, threads: int | None = None) -> Integers:
-    """`edge_edit_distance` between every two rows of `heads`.
+    """Compute `edge_edit_distance` between every two rows of `heads`.
 
     Parameters
     ----------
@@ -34,12 +44,17 @@ def edge_edit_matrix(heads: ArrayLike, *, threads: int | None = None) -> Integer
     Returns
     -------
     int64 array, shape [layers, layers]
+
+    Examples
+    --------
+    >>> sl.edge_edit_matrix([[0, 0, 1], [0, 0, 0]]).tolist()
+    [[0, 2], [2, 0]]
     """
     return distance_matrix(as_trees(heads, forest=True), _core.Distance.EDGES, threads)
 
 
 def edge_diff(a: ArrayLike, b: ArrayLike) -> tuple[Heads, Heads]:
-    """The edges that are removed from `a`, and added, to give `b`.
+    """List the edges to remove from `a`, and the edges to add, to get `b`.
 
     Parameters
     ----------
@@ -49,6 +64,12 @@ def edge_diff(a: ArrayLike, b: ArrayLike) -> tuple[Heads, Heads]:
     -------
     removed, added : int32 arrays, shape [edges, 2]
         Rows of (node, head), in order of node.
+
+    Examples
+    --------
+    >>> removed, added = sl.edge_diff([0, 0, 1], [0, 0, 0])
+    >>> removed.tolist(), added.tolist()
+    ([[2, 1]], [[2, 0]])
     """
     first = as_tree(a, "a", forest=True)
     second = as_tree(b, "b", forest=True)

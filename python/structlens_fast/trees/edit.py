@@ -60,7 +60,7 @@ def tree_edit_distance(
     method: str = "zhang-shasha",
     threads: int | None = None,
 ) -> float:
-    """The fewest insertions, deletions and renames that turn one ordered tree into another.
+    """Count the fewest insertions, deletions and renames that turn one ordered tree into another.
 
     Parameters
     ----------
@@ -80,6 +80,15 @@ def tree_edit_distance(
     ------
     ValueError
         If the heads are not a tree, or the pair is past the limits on time or memory.
+
+    Returns
+    -------
+    int, or float with `costs`
+
+    Examples
+    --------
+    >>> sl.tree_edit_distance(sl.Tree.from_brackets("{a{b}{c}}"), sl.Tree.from_brackets("{a{x}}"))
+    2
     """
     check_choice(method, METHODS, "method")
     if threads is not None:
@@ -103,9 +112,12 @@ def tree_edit_mapping(
     method: str = "zhang-shasha",
     threads: int | None = None,
 ) -> tuple[float, Heads]:
-    """The distance, and the nodes that a cheapest edit keeps.
+    """Compute the tree edit distance, and find the nodes that a cheapest edit keeps.
 
-    The arguments are those of `tree_edit_distance`, but the method must be "zhang-shasha".
+    Parameters
+    ----------
+    a, b, labels_a, labels_b, costs, method, threads
+        As in `tree_edit_distance`, but the method must be "zhang-shasha".
 
     Returns
     -------
@@ -113,6 +125,13 @@ def tree_edit_mapping(
     pairs : int32 array, shape [kept, 2]
         Rows of (node of `a`, node of `b`), in order of the first. Each is a match or a rename. The
         other nodes of `a` are deleted, and those of `b` inserted.
+
+    Examples
+    --------
+    >>> a = sl.Tree.from_brackets("{a{b}{c}}")
+    >>> distance, pairs = sl.tree_edit_mapping(a, sl.Tree.from_brackets("{a{c}}"))
+    >>> distance, pairs.tolist()
+    (1, [[0, 0], [2, 1]])
     """
     check_choice(method, [_ZHANG_SHASHA], "method of a mapping")
     thread_count(threads)
@@ -136,7 +155,7 @@ def tree_edit_cdist(
     method: str = "zhang-shasha",
     threads: int | None = None,
 ) -> Array:
-    """`tree_edit_distance` from each tree of one list to each of another, shared between threads.
+    """Compute `tree_edit_distance` from each tree of one list to each tree of another.
 
     Parameters
     ----------
@@ -150,6 +169,12 @@ def tree_edit_cdist(
     Returns
     -------
     int64 array, or float64 with `costs`, shape [len(trees_a), len(trees_b)]
+
+    Examples
+    --------
+    >>> trees = [sl.Tree.from_brackets(text) for text in ("{a}", "{a{b}}", "{x{y}{z}}")]
+    >>> sl.tree_edit_cdist(trees[:1], trees).tolist()
+    [[0, 1, 3]]
     """
     check_choice(method, METHODS, "method")
     firsts = [as_labelled(tree, None, f"trees_a[{i}]") for i, tree in enumerate(trees_a)]
@@ -163,12 +188,12 @@ def tree_edit_cdist(
 
 
 def check_weighted(heads: Sequence[Heads]) -> None:
-    """Refuses two trees that are past the limits, before a caller's functions are called."""
+    """Refuse two trees that are past the limits, before a caller's cost functions are called."""
     _core.check_weighted(heads, ONE_PAIR)
 
 
 def _pairs_in_blocks(rows: int, columns: int) -> Iterator[tuple[slice, Integers]]:
-    """Some rows of a matrix at a time. The columns' trees are numbered after the rows'."""
+    """Yield the pairs of some rows at a time. The columns' trees are numbered after the rows'."""
     for block in slices(rows, max(_PAIRS_AT_ONCE // columns, 1)):
         pairs = np.empty((block.stop - block.start, columns, 2), np.int64)
         pairs[..., 0] = np.arange(block.start, block.stop)[:, None]
@@ -207,7 +232,7 @@ def _distances(
 def tree_edit_matrix(
     heads: ArrayLike, *, method: str = "zhang-shasha", threads: int | None = None
 ) -> Integers:
-    """`tree_edit_distance` between every two rows of `heads`, with indices as labels.
+    """Compute `tree_edit_distance` between every two rows of `heads`, with indices as labels.
 
     Parameters
     ----------
@@ -218,6 +243,11 @@ def tree_edit_matrix(
     Returns
     -------
     int64 array, shape [layers, layers]
+
+    Examples
+    --------
+    >>> sl.tree_edit_matrix([[0, 0, 1], [0, 0, 0]]).tolist()
+    [[0, 2], [2, 0]]
     """
     check_choice(method, METHODS, "method")
     return distance_matrix(as_trees(heads), METHODS[method], threads)
@@ -226,7 +256,7 @@ def tree_edit_matrix(
 def distance_matrix(
     trees: Sequence[Heads], distance: _core.Distance, threads: int | None, *, adjacent: bool = False
 ) -> Integers:
-    """Distances between checked trees. With `adjacent`, those of non-neighbours are left 0."""
+    """Compute the distances between checked trees. With `adjacent`, only between neighbours."""
     count = len(trees)
     if count > MAX_MATRIX_TREES:
         raise ValueError(f"a matrix takes at most {MAX_MATRIX_TREES:,} trees, not {count:,}")

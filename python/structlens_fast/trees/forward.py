@@ -72,6 +72,11 @@ def forward_trees(
     ------
     ValueError
         For NaN or infinite states, naming the layer and the token.
+
+    Examples
+    --------
+    >>> sl.forward_trees([[0.0], [10.0], [1.0], [9.0]]).tolist()
+    [0, 0, 0, 1]
     """
     states = as_states(states)
     check_state_shape(states)
@@ -94,7 +99,7 @@ def forward_trees(
 
 
 def on_accelerator(states: States) -> TypeGuard[torch.Tensor]:
-    """Whether `states` are on a device, in a float type that it can compute with."""
+    """Tell whether `states` are on an accelerator, in a float type that it can compute with."""
     if not is_tensor(states) or states.device.type == "cpu":
         return False
     return states.is_floating_point() and states.element_size() > 1
@@ -122,7 +127,7 @@ def non_finite(layer: int | str | None, token: int) -> ValueError:
 
 
 def check_state_shape(states: States) -> None:
-    """Refuses states that are not [..., tokens, width] within the limits."""
+    """Refuse states that are not [..., tokens, width], or are past the size limits."""
     if states.ndim < 2:
         raise ValueError(f"states must have shape [..., tokens, width], not {list(states.shape)}")
     tokens, width = states.shape[-2:]
@@ -133,7 +138,7 @@ def check_state_shape(states: States) -> None:
 
 
 def kernel_states(states: States) -> Array:
-    """Aligned floats with a contiguous last axis. bfloat16 becomes its bits, in uint16."""
+    """Return aligned floats with a contiguous last axis. bfloat16 becomes its bits, in uint16."""
     if is_tensor(states) and str(states.dtype) == "torch.bfloat16":
         bits = states.detach().cpu().view(namespace(states).int16)
         array = bits.numpy().view(np.uint16)

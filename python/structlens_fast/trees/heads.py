@@ -13,7 +13,7 @@ PADDING = -1
 
 
 def as_tree(heads: ArrayLike, name: str, *, forest: bool = False) -> Heads:
-    """A checked int32 copy of one tree's heads, without its trailing padding."""
+    """Check one tree's heads, and return an int32 copy without the trailing padding."""
     plain = _core.plain_tree(heads, forest)
     if plain is not None:
         return plain
@@ -43,7 +43,7 @@ def as_tree(heads: ArrayLike, name: str, *, forest: bool = False) -> Heads:
 
 
 def as_trees(heads: ArrayLike, *, forest: bool = False) -> list[Heads]:
-    """The checked rows of a [layers, nodes] array of heads."""
+    """Check each row of a [layers, nodes] array of heads."""
     array = as_array(heads, "heads")
     if array.ndim != 2:
         raise ValueError(f"heads must have shape [layers, nodes], not {list(array.shape)}")

@@ -25,7 +25,10 @@ class Labelled(NamedTuple):
 
 
 def as_labelled(tree: TreeLike, labels: Iterable[Hashable] | None, name: str) -> Labelled:
-    """Without `labels`, a `Tree` has its own, and bare heads have their indices."""
+    """Check a tree and its labels.
+
+    By default a `Tree` has its own, and bare heads their indices.
+    """
     if isinstance(tree, Tree):
         if labels is None:
             labels = tree.labels
@@ -43,7 +46,7 @@ def as_labelled(tree: TreeLike, labels: Iterable[Hashable] | None, name: str) ->
 
 
 def encode(trees: Iterable[Labelled]) -> tuple[list[Heads], list[Hashable]]:
-    """Each tree's labels as numbers, and the distinct labels that those stand for."""
+    """Number the labels. Return each tree's numbers, and the label that each number stands for."""
     codes: dict[Hashable, int] = {}
     encoded = [
         np.array([codes.setdefault(label, len(codes)) for label in tree.labels], np.int32)

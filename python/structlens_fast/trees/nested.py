@@ -20,7 +20,7 @@ _ESCAPED = re.compile(r"\\([{}\\])")
 
 
 def flatten(root: Node, children: Callable[[Node], Iterable[Node]]) -> tuple[Heads, list[Node]]:
-    """The heads and the nodes, in preorder. An object that occurs twice becomes two nodes."""
+    """Return the heads and nodes in preorder. An object that occurs twice becomes two nodes."""
     heads = [0]
     nodes = [root]
     path = [(0, iter(children(root)))]
@@ -67,7 +67,7 @@ class Tree:
         children: Callable[[Node], Iterable[Node]],
         label: Callable[[Node], Hashable],
     ) -> Tree:
-        """The tree under `root`, numbered in preorder, at any depth.
+        """Build the tree under `root`, numbered in preorder. It may have any depth.
 
         For Python's `ast`, `children` is `ast.iter_child_nodes`. For lxml or ElementTree, `list`.
         """
@@ -76,7 +76,7 @@ class Tree:
 
     @classmethod
     def from_brackets(cls, text: str) -> Tree:
-        """Reads bracket notation, such as `{a{b}{c}}`, and numbers the nodes in preorder.
+        """Read bracket notation, such as `{a{b}{c}}`, and number the nodes in preorder.
 
         A label is all the text up to the next brace. In it, a backslash escapes a brace or a
         backslash. Elsewhere, only white space may stand between braces.

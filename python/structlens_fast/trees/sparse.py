@@ -19,7 +19,7 @@ MAX_SPARSE_EDGES = 500_000_000
 
 
 class Edges(NamedTuple):
-    """Edges may be parallel, and a loop scores its node as a root."""
+    """A graph as a list of edges. Edges may be parallel, and a loop scores its node as a root."""
 
     heads: Heads
     dependents: Heads
@@ -28,13 +28,13 @@ class Edges(NamedTuple):
 
 
 def is_sparse(value: object) -> TypeIs[coo_array]:
-    """Of any of SciPy's formats. There is none unless scipy.sparse is already imported."""
+    """Tell whether `value` is a SciPy sparse matrix, without importing SciPy."""
     sparse = sys.modules.get("scipy.sparse")
     return sparse is not None and sparse.issparse(value)
 
 
 def edges_of(matrix: coo_array) -> Edges:
-    """Every stored entry. Those of the same place are added up, as everywhere in SciPy."""
+    """List every stored entry as an edge. Duplicate entries are added up, as in SciPy."""
     shape = list(matrix.shape)
     if len(shape) != 2 or shape[0] != shape[1]:
         raise ValueError(f"sparse scores must be one square matrix, not shape {shape}")

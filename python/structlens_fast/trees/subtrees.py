@@ -58,7 +58,9 @@ class Subtree:
         return self.nodes[-1] - self.nodes[0] == len(self.nodes) - 1
 
     def s_expression(self, tokens: Sequence[str] | None = None) -> str:
-        """As in the paper, `(1_The(2_following))`, with round brackets in tokens made square."""
+        """Write the subtree as the paper does: `(1_The(2_following))`. Brackets in tokens become
+        [].
+        """
         children: dict[int, list[int]] = {node: [] for node in self.nodes}
         for node, head in zip(self.nodes, self.heads, strict=True):
             if node == head:
@@ -85,11 +87,17 @@ def frequent_subtrees(
     layers: Iterable[int] | None = None,
     threads: int | None = None,
 ) -> list[Subtree]:
-    """The first `top` patterns of exactly `size` nodes that at least `min_support` layers contain.
+    """Find the `top` subtrees of exactly `size` nodes that at least `min_support` layers contain.
 
     Parameters
     ----------
     heads : int array, shape [layers, n]
+    size : int
+        The number of nodes in a subtree.
+    min_support : int
+        The fewest layers that must contain it.
+    top : int
+        The most subtrees to return.
     order : {"support", "absence"}
         "absence" ranks all frequent patterns by their absence interval first. Then come higher
         support, the lower root, and the lower list of layers. Patterns that still tie are compared
@@ -101,6 +109,15 @@ def frequent_subtrees(
         Search these layers only, an island for instance. They keep their numbers.
     threads : int, optional
         The search runs on one thread.
+
+    Returns
+    -------
+    list of Subtree
+
+    Examples
+    --------
+    >>> sl.frequent_subtrees([[0, 0, 1, 2], [0, 0, 1, 0]], size=3)
+    [Subtree(nodes=(0, 1, 2), heads=(0, 0, 1), layers=(0, 1))]
     """
     check_choice(order, ("support", "absence"), "order")
     if as_count(top, "top", minimum=0) > MAX_TOP:
@@ -124,7 +141,22 @@ def count_frequent_subtrees(
     layers: Iterable[int] | None = None,
     threads: int | None = None,
 ) -> int:
-    """The exact number of patterns that `frequent_subtrees` chooses from, however large."""
+    """Count exactly the subtrees that `frequent_subtrees` chooses from, however many they are.
+
+    Parameters
+    ----------
+    heads, size, min_support, layers, threads
+        As in `frequent_subtrees`.
+
+    Returns
+    -------
+    int
+
+    Examples
+    --------
+    >>> sl.count_frequent_subtrees([[0, 0, 1, 2], [0, 0, 1, 0]], size=2)
+    2
+    """
     trees, support = _checked(heads, size, min_support, layers, threads)
     estimate = _core.count_subtrees(trees, size, support, _NO_MODULUS)
     if estimate < _EXACT_COUNT:
@@ -146,7 +178,7 @@ def count_frequent_subtrees(
 def _checked(
     heads: ArrayLike, size: int, min_support: int, layers: Iterable[int] | None, threads: int | None
 ) -> tuple[list[Heads], int]:
-    """The trees, with those not searched left empty, and a support that fits the kernel's int."""
+    """Check the arguments. Return the trees, empty where not searched, and the kernel's support."""
     thread_count(threads)
     if as_count(size, "size") > MAX_SIZE:
         raise ValueError(f"size must be at most {MAX_SIZE}, not {size}")

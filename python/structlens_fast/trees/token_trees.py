@@ -13,7 +13,6 @@ from structlens_fast import _core
 from structlens_fast._arrays import is_tensor
 from structlens_fast._checks import check_choice, thread_count
 from structlens_fast._types import Heads, States
-from structlens_fast._work import JobSize, Work
 from structlens_fast.trees.arborescence import as_square, max_arborescence
 from structlens_fast.trees.forward import forward_trees, kernel_states
 from structlens_fast.trees.heads import PADDING
@@ -26,13 +25,6 @@ EdgeScores: TypeAlias = "Callable[[torch.Tensor], ArrayLike]"
 
 DIRECTIONS = ("forward", "both")
 MAX_DENSE_TOKENS = 32_768
-
-# Fitted to runs of SmolLM2-135M on the machine of docs/benchmarks.md.
-_FORWARD_FLOPS_PER_PRODUCT = 0.2
-_DENSE_SECONDS_PER_PRODUCT = 1e-10
-_WORKING_BYTES_PER_VALUE = 8
-_DENSE_BYTES_PER_PAIR = 16  # the float64 scores and one copy
-_BYTES_PER_HEAD = 4
 
 
 @dataclass(frozen=True)
@@ -58,7 +50,7 @@ class TreeRule:
             )
 
     def trees(self, states: States, lengths: Sequence[int], threads: int | None) -> Heads:
-        """The heads [batch, n] for finite `states` [batch, n, d], padded on the right."""
+        """Build the heads [batch, n] of finite `states` [batch, n, d], padded on the right."""
         if not self.is_dense:
             return forward_trees(states, lengths=lengths, threads=threads)
         self.check_length(max(lengths))
@@ -84,22 +76,9 @@ class TreeRule:
         heads, _ = max_arborescence(matrix, root=0)
         return heads
 
-    def work(self, size: JobSize) -> Work:
-        working_bytes = _WORKING_BYTES_PER_VALUE * size.tokens * size.width
-        work = Work(
-            flops=_FORWARD_FLOPS_PER_PRODUCT * size.gram_products,
-            bytes=working_bytes + _BYTES_PER_HEAD * size.layers * size.tokens,
-        )
-        if self.is_dense:
-            work += Work(
-                core_seconds=_DENSE_SECONDS_PER_PRODUCT * size.gram_products,
-                bytes=_DENSE_BYTES_PER_PAIR * size.tokens**2,
-            )
-        return work
-
 
 def undirected_tree(states: States, threads: int | None) -> Heads:
-    """The tree of least total distance over [n, d], in which identical tokens form a chain."""
+    """Build the minimum spanning tree of `states` [n, d]. Identical tokens form a chain."""
     tokens = len(states)
     # With symmetric weights only their order matters, so squares serve as well as distances.
     scores = _core.pairwise_squared_distances(kernel_states(states[None]), thread_count(threads))

@@ -37,11 +37,11 @@ class APTED:
         return self.result
 
     def compute_edit_distance(self) -> float:
-        """An int if every cost is one."""
+        """Return the tree edit distance, as an int if every cost is an int."""
         return self._keep(self._problem.distance()) if self.result is None else self.result
 
     def compute_edit_mapping(self) -> list[tuple[UserNode, UserNode]]:
-        """A pair for every node, from the roots down. None stands for a missing side."""
+        """Return a pair for every node, from the roots down. None marks a missing side."""
         if self.mapping is None:
             distance, edits = self._problem.script()
             self._keep(distance)

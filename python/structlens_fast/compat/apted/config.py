@@ -25,7 +25,7 @@ class Config:
         return getattr(node, "children", [])
 
     def mapping_cost(self, mapping: Iterable[tuple[UserNode, UserNode]]) -> float:
-        """The sum of the edits' costs."""
+        """Add up the costs of the edits in a mapping."""
 
         def cost_of(first: UserNode, second: UserNode) -> float:
             if second is None:

@@ -30,7 +30,7 @@ class Tree:
 
     @classmethod
     def from_text(cls, text: str) -> Tree:
-        """Reads bracket notation, such as `{a{b}{c}}`. As in apted, a backslash escapes nothing."""
+        """Read bracket notation, such as `{a{b}{c}}`. As in apted, a backslash escapes nothing."""
         flat = nested.Tree.from_brackets(text.replace("\\", "\\\\"))
         children: list[list[Tree]] = [[] for _ in flat.labels]  # the last one first
         for number in reversed(range(len(children))):

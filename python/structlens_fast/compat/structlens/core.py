@@ -46,13 +46,13 @@ class SpanningTree:
         return {"max_score": score, "argmax_heads": list(heads)}
 
     def degrees(self) -> list[int]:
-        """Each node's number of children."""
+        """Count each node's children."""
         heads = as_tree(self.argmax_heads, "argmax_heads", forest=True)
         parents = heads[heads != np.arange(len(heads))]
         return ArrayList(np.bincount(parents, minlength=len(self.argmax_heads)).tolist())
 
     def n_node_chunks(self, n: int = 4) -> tuple[set[int], int]:
-        """The tokens that lie in an n-node chunk, and the number of chunks."""
+        """Return the tokens that lie in an n-node chunk, and the number of chunks."""
         covered, count = chunk_cover(as_tree(self.argmax_heads, "argmax_heads", forest=True), n)
         return set(np.flatnonzero(covered).tolist()), count
 
@@ -63,7 +63,7 @@ def _trees(totals: Floats, heads: Heads) -> list[SpanningTree]:
 
 
 def set_seed(seed: int) -> None:
-    """Seeds torch and NumPy. Nothing else here touches them."""
+    """Seed torch and NumPy. Nothing else in this package changes their seeds."""
     load_torch().manual_seed(seed)
     np.random.seed(seed)
 
@@ -75,7 +75,7 @@ def mst(
     seed: int | None = None,
     logger: logging.Logger | None = None,
 ) -> list[SpanningTree]:
-    """The best tree of each [head, dependent] matrix, with root scores on the diagonal.
+    """Find the best tree of each [head, dependent] matrix, with root scores on the diagonal.
 
     NaN and both infinities are no edge. The solver is deterministic, so `seed` is unused.
     """
@@ -95,7 +95,7 @@ class StructLens:
     def __call__(
         self, representations: ArrayLike, similarity_function: SimilarityFunction = l2_distance
     ) -> list[SpanningTree]:
-        """One tree per layer of `representations` [layers, n, d]."""
+        """Build one tree for each layer of `representations` [layers, n, d]."""
         if not is_tensor(representations):
             representations = as_states(representations, "representations")
         check_rank(representations)
@@ -116,7 +116,7 @@ class StructLens:
         root_selection_scores: ArrayLike,
         similarity_function: SimilarityFunction = l2_distance,
     ) -> torch.Tensor:
-        """mask / (1 - similarity) as a tensor, with the root scores on its diagonal."""
+        """Return mask / (1 - similarity) as a tensor, with the root scores on its diagonal."""
         torch = load_torch()
         with torch.no_grad():
             similarity = torch.as_tensor(similarity_function(representations))
@@ -127,5 +127,5 @@ class StructLens:
     def compute_mst(
         self, scores: ArrayLike, num_nodes: ArrayLike, is_forest: bool = False
     ) -> list[SpanningTree]:
-        """`mst` on a tensor."""
+        """Call `mst` on a tensor."""
         return mst(scores, num_nodes, is_forest)

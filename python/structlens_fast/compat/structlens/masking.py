@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 def create_masks(
     num_nodes_per_layer: Sequence[int], device: torch.device | str | None = None
 ) -> torch.Tensor:
-    """float32 [layers, m, m], m the largest count: -inf below the diagonal and 1 elsewhere."""
+    """Return float32 masks [layers, m, m] for the largest count m: -inf below the diagonal."""
     torch = load_torch()
     size = int(max(num_nodes_per_layer))
     mask = torch.full((size, size), -torch.inf, dtype=torch.float32, device=device).tril(-1) + 1

@@ -23,14 +23,14 @@ def ted(
     labels2: Labels = None,
     logger: logging.Logger | None = None,
 ) -> int:
-    """The top-down tree edit distance. Labels default to indices."""
+    """Return the top-down tree edit distance. Labels default to indices."""
     return tree_edit_distance(
         parents1, parents2, labels_a=labels1, labels_b=labels2, method="top-down"
     )
 
 
 def edge_edit(parents1: ArrayLike, parents2: ArrayLike) -> int:
-    """The number of nodes whose head differs."""
+    """Count the nodes whose head differs."""
     a = as_array(parents1, "parents1")
     b = as_array(parents2, "parents2")
     if a.shape != b.shape:
@@ -58,7 +58,7 @@ class StructLensDistance:
 
 
 def parent_array_to_tree(parents: ArrayLike) -> tuple[int | None, list[list[int]]]:
-    """The root, or None if there is none, and each node's children."""
+    """Return the root, or None if there is none, and each node's children."""
     root = None
     heads = as_array(parents, "parents").tolist()
     children: list[list[int]] = [[] for _ in heads]
@@ -75,7 +75,7 @@ def parent_array_to_tree(parents: ArrayLike) -> tuple[int | None, list[list[int]
 
 
 def count_subtree_sizes(n: int, root: int, children: Sequence[Sequence[int]]) -> list[int]:
-    """The number of nodes in each node's subtree."""
+    """Count the nodes in each node's subtree."""
     order = [root]
     sizes = [0] * n
     for node in order:
@@ -88,7 +88,7 @@ def count_subtree_sizes(n: int, root: int, children: Sequence[Sequence[int]]) ->
 
 
 def convert_tree_format(parents: ArrayLike) -> tuple[int, list[list[int]], list[int]]:
-    """The root, each node's children and each subtree's size."""
+    """Return the root, each node's children and each subtree's size."""
     as_tree(parents, "parents")
     root, children = parent_array_to_tree(parents)
     assert root is not None

@@ -27,7 +27,7 @@ def check_rank(representations: States) -> None:
 
 
 def l2_distance(representations: ArrayLike) -> torch.Tensor:
-    """Minus the pairwise Euclidean distances, as a float32 tensor [layers, n, n]."""
+    """Return the negated pairwise Euclidean distances, as a float32 tensor [layers, n, n]."""
     torch = load_torch()
     states = torch.as_tensor(representations).float()
     check_rank(states)

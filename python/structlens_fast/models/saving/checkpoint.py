@@ -1,4 +1,4 @@
-"""Chooses between editing the original files and saving anew."""
+"""Save a pruned model by editing its original files, or else from memory."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from pathlib import Path
 import torch
 
 from structlens_fast.feedback import notice
-from structlens_fast.models.anatomy import stated_depth
+from structlens_fast.models.architecture import stated_depth
 from structlens_fast.models.loading import Loaded
 from structlens_fast.models.quiet import quietly
 from structlens_fast.models.saving import side_files
-from structlens_fast.models.saving.anew import save_anew
 from structlens_fast.models.saving.config import as_loaded, edited_config, set_dtype
+from structlens_fast.models.saving.from_memory import save_from_memory
 from structlens_fast.models.saving.original import CONFIG, Original, find_original
 from structlens_fast.models.saving.weights import WeightFiles
 
@@ -24,11 +24,11 @@ class _CannotEdit(Exception):
 
 
 def save_checkpoint(loaded: Loaded, removed: Sequence[int], folder: Path) -> None:
-    """Fills an empty folder with a model that has lost the `removed` blocks."""
+    """Write a model that has lost the `removed` blocks into an empty folder."""
     original = find_original(loaded)
     if original is None:
         with quietly():
-            save_anew(loaded.model, loaded.stored_dtype, folder)
+            save_from_memory(loaded.model, loaded.stored_dtype, folder)
     else:
         try:
             _edit_files(loaded, removed, original, folder)
@@ -38,7 +38,7 @@ def save_checkpoint(loaded: Loaded, removed: Sequence[int], folder: Path) -> Non
                 "anew: it holds only what transformers loaded, and may need this version of it"
             )
             with quietly():
-                save_anew(loaded.model, loaded.stored_dtype, folder)
+                save_from_memory(loaded.model, loaded.stored_dtype, folder)
         side_files.copy_side_files(original, folder)
     with quietly():
         side_files.update_tokenizer(loaded.tokenizer, folder)

@@ -1,4 +1,4 @@
-"""The original config.json, with only those settings changed that the model now has otherwise.
+"""Edit the original config.json, changing only the settings in which the model differs from it.
 
 A config that transformers writes anew is in its own version's layout, which older versions and
 other programs misread: transformers 4 would not find `rope_theta`, and would use 10,000.
@@ -14,8 +14,8 @@ from transformers import PreTrainedConfig
 
 from structlens_fast._types import JsonObject
 from structlens_fast.models.loading import dtype_name
-from structlens_fast.models.probing import holds
 from structlens_fast.models.quiet import quietly
+from structlens_fast.models.self_checks import passes
 
 _DTYPE_KEYS = ("dtype", "torch_dtype")
 _NOT_SETTINGS = (*_DTYPE_KEYS, "transformers_version", "architectures")
@@ -27,7 +27,7 @@ def as_loaded(stored: JsonObject, like: PreTrainedConfig) -> PreTrainedConfig:
 
 
 def _settings(config: PreTrainedConfig) -> JsonObject:
-    """Without the parts, such as the text model's config."""
+    """Return a config's own settings, without those of sub-configs such as the text model's."""
     settings = json.loads(config.to_json_string(use_diff=False))
     return {
         name: value
@@ -57,14 +57,14 @@ def _same_settings(found: PreTrainedConfig, wanted: PreTrainedConfig) -> bool:
 
 
 def edited_config(original: JsonObject, config: PreTrainedConfig) -> JsonObject | None:
-    """None if the result would not load as `config`."""
+    """Edit the `original` settings to match `config`. Return None if they cannot match it."""
     edited = copy.deepcopy(original)
 
     def edits_suffice() -> bool:
         _carry_changes(edited, as_loaded(original, config), config)
         return _same_settings(as_loaded(edited, config), config)
 
-    return edited if holds(edits_suffice) else None
+    return edited if passes(edits_suffice) else None
 
 
 def set_dtype(stored: JsonObject, dtype: torch.dtype) -> None:

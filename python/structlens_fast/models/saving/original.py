@@ -16,7 +16,7 @@ CONFIG = "config.json"
 
 @dataclass(frozen=True)
 class Original:
-    """`folder` is the user's own, or the cached snapshot of the hub's `repository`."""
+    """A model's original files: a user's folder, or the cached snapshot of a hub `repository`."""
 
     folder: Path
     config: JsonObject
@@ -24,7 +24,7 @@ class Original:
 
 
 def find_original(loaded: Loaded) -> Original | None:
-    """None for a model that was built in memory, or whose files are gone."""
+    """Find the files that a model was loaded from, or return None if there are none."""
     name = loaded.origin or loaded.model.name_or_path
     if not name:
         return None

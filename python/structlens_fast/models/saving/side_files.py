@@ -12,9 +12,9 @@ from transformers import GenerationConfig
 
 from structlens_fast._types import JsonObject
 from structlens_fast.feedback import first_line, notice
-from structlens_fast.models.probing import holds
 from structlens_fast.models.quiet import quietly
 from structlens_fast.models.saving.original import CONFIG, Original
+from structlens_fast.models.self_checks import passes
 from structlens_fast.models.types import Model, Tokenizer
 
 _TOKENIZER_FILES = (
@@ -42,7 +42,7 @@ _SIDE_FILES = (
 )
 _NOT_SIDE_FILES = (CONFIG, "adapter_config.json", ".*")
 _GENERATION_CONFIG = "generation_config.json"
-_PROBE = "A probe,  of 2 lines.\n好"
+_TRIAL_TEXT = "A probe,  of 2 lines.\n好"
 
 
 def _matching(folder: Path, patterns: Iterable[str]) -> set[Path]:
@@ -51,7 +51,7 @@ def _matching(folder: Path, patterns: Iterable[str]) -> set[Path]:
 
 @quietly()
 def _fetch(original: Original, repository: str) -> None:
-    """Loading a model downloads only what transformers itself needs."""
+    """Download the files that loading did not need, such as the licence."""
     try:
         snapshot_download(
             repository,
@@ -85,18 +85,18 @@ def _behaviour(tokenizer: Tokenizer) -> tuple[object, ...]:
         tokenizer.chat_template,
         tokenizer.padding_side,
         tokenizer.model_max_length,
-        tokenizer(_PROBE, verbose=False)["input_ids"],
+        tokenizer(_TRIAL_TEXT, verbose=False)["input_ids"],
     )
 
 
 def update_tokenizer(tokenizer: Tokenizer, folder: Path) -> None:
-    """Replaces the folder's tokenizer files, unless they already load as `tokenizer`."""
+    """Replace the folder's tokenizer files, unless they already load as `tokenizer`."""
 
     def is_the_same() -> bool:
         return _behaviour(type(tokenizer).from_pretrained(folder)) == _behaviour(tokenizer)
 
     files = _matching(folder, _TOKENIZER_FILES)
-    if files and holds(is_the_same):
+    if files and passes(is_the_same):
         return
     for path in files:
         path.unlink()
@@ -111,7 +111,7 @@ def _generation_settings(config: GenerationConfig) -> JsonObject:
 
 
 def update_generation_config(model: Model, folder: Path) -> None:
-    """Writes the model's settings for generation, unless the folder already gives them."""
+    """Write the model's generation settings, unless the folder already has the same ones."""
     if (folder / _GENERATION_CONFIG).exists():
         stored = GenerationConfig.from_pretrained(folder)
     else:

@@ -16,7 +16,7 @@ import safetensors.torch
 import torch
 from transformers.core_model_loading import revert_weight_conversion
 
-from structlens_fast.models.anatomy import blocks_of
+from structlens_fast.models.architecture import blocks_of
 from structlens_fast.models.types import Model
 
 Tensors = dict[str, torch.Tensor]
@@ -27,7 +27,7 @@ _INDEX_SUFFIX = ".index.json"
 
 
 def _weight_files(folder: Path) -> list[Path]:
-    """Those that transformers would load."""
+    """List the weight files that transformers would load from the folder."""
     for name in (_SAFETENSORS, _PICKLE):
         index = folder / (name + _INDEX_SUFFIX)
         if (folder / name).is_file():
@@ -65,7 +65,7 @@ class WeightFiles:
         self._in_block = self._block_pattern(model, weights)
 
     def _block_pattern(self, model: Model, weights: Tensors) -> re.Pattern[str]:
-        """Matches a stored name up to a block's number. Files may name the blocks otherwise."""
+        """Build a pattern that finds the block's number in the name of a stored tensor."""
         blocks = blocks_of(model)
         path = next(name for name, part in model.named_modules() if part is blocks)
         first = {name: weight for name, weight in weights.items() if name.startswith(f"{path}.0.")}
@@ -74,7 +74,7 @@ class WeightFiles:
         return re.compile(rf"(?:{re.escape(self._prefix)})?{re.escape(stored_path)}\.(\d+)\.")
 
     def _renumbered(self, name: str) -> str | None:
-        """Blocks past the last, such as those for multi-token prediction, move up too."""
+        """Rename a stored tensor for the pruned model, or return None if its block is removed."""
         match = self._in_block.match(name)
         if match is None:
             return name
@@ -90,7 +90,7 @@ class WeightFiles:
         return self._held.get(name, self._held.get(self._prefix + name))
 
     def cover_the_model(self) -> bool:
-        """Whether each of the model's tensors has a place in the files. Tied ones need one."""
+        """Tell whether the files have a place for each of the model's tensors."""
         if not all(file.is_file() for file in self._files):
             return False
         names = [name for file in self._files for name in _names_in(file)]
@@ -107,7 +107,10 @@ class WeightFiles:
         return stored if torch.equal(stored.to(held.dtype), held) else held.to(stored, copy=True)
 
     def write(self, folder: Path, recast: bool) -> None:
-        """One shard at a time. `recast` keeps the model's dtypes rather than the files'."""
+        """Write the new files, one shard at a time.
+
+        `recast` uses the model's dtypes, not theirs.
+        """
         shards: list[tuple[Path, dict[str, int]]] = []
         for file in self._files:
             shard = {}
@@ -123,7 +126,7 @@ class WeightFiles:
 
 
 def _name_shards(folder: Path, shards: list[tuple[Path, dict[str, int]]]) -> None:
-    """Each shard is given with its tensors' sizes."""
+    """Give the shards their usual names, and write their index from their tensors' sizes."""
     if len(shards) == 1:
         shards[0][0].rename(folder / _SAFETENSORS)
         return

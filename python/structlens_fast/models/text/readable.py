@@ -21,12 +21,12 @@ def _each_alone(tokenizer: Tokenizer, ids: Ids) -> list[str]:
 
 
 def token_texts(tokenizer: Tokenizer, ids: Ids) -> list[str]:
-    """Unrelated tokens. A part of a character is left out."""
+    """Decode each token on its own, and drop any incomplete character."""
     return [text.replace(_REPLACEMENT_CHARACTER, "") for text in _each_alone(tokenizer, ids)]
 
 
 def readable_pieces(tokenizer: Tokenizer, ids: Ids) -> list[str]:
-    """A text's tokens. A character that is split goes to the first; the others are empty."""
+    """Decode each token of a text. A character that spans tokens goes to the first of them."""
     pieces = _each_alone(tokenizer, ids)
     start = 0
     while start < len(ids):
@@ -40,7 +40,7 @@ def readable_pieces(tokenizer: Tokenizer, ids: Ids) -> list[str]:
 
 
 def _share_characters(tokenizer: Tokenizer, ids: Ids) -> list[str]:
-    """The pieces of a run of tokens, each of which holds a part of a character."""
+    """Decode a run of tokens that each hold only a part of a character."""
     pieces = []
     start = 0  # of the tokens since the last border between characters
     shown = 0
@@ -60,7 +60,7 @@ def _share_characters(tokenizer: Tokenizer, ids: Ids) -> list[str]:
 
 
 def running_pieces(tokenizer: Tokenizer, ids: Ids) -> list[str]:
-    """What each token adds to the decoded text, spaces included.
+    """Return the text that each token adds to the decoded text, spaces included.
 
     A character that is split goes to the last of its tokens.
     """

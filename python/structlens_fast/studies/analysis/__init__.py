@@ -1,1 +1,1 @@
-"""Trees, similarity and influence for every layer of a model."""
+"""`analyze`: compare the layers of one model."""

@@ -13,10 +13,10 @@ from structlens_fast._arrays import as_states, is_tensor
 from structlens_fast._checks import check_choice, thread_count
 from structlens_fast._types import States
 from structlens_fast.about import provenance
-from structlens_fast.layers.comparison import LayerComparison, check_finite
-from structlens_fast.layers.dominance import Dominance
+from structlens_fast.layers.curves import Dominance
 from structlens_fast.layers.metrics import as_metrics, notice_too_short, refuse_too_long
-from structlens_fast.results.analysis import Analysis, Sample
+from structlens_fast.layers.similarity import LayerComparison, check_finite
+from structlens_fast.studies.analysis.result import Analysis, Sample
 from structlens_fast.trees.forward import check_state_shape
 from structlens_fast.trees.token_trees import TreeRule
 
@@ -99,20 +99,28 @@ def analyze_states(
     name: str = "states",
     threads: int | None = None,
 ) -> Analysis:
-    """`analyze`, for states from anywhere: a cache of activations, a vision transformer, a file.
+    """Analyse hidden states that you already have, such as cached activations. This needs no torch.
 
     Parameters
     ----------
     states : array of shape [layers, n, d], or a list of them
-        Each is one sample, without padding. A generator lets them be made one at a time.
+        Each array is one sample, without padding. A generator can make them one at a time.
     tokens : list of str, or one such list for each sample, optional
-        Equal strings count as copies of one token. By default the indices.
+        The tokens' labels. Equal strings count as copies of one token. By default the indices.
+    metrics, pairs, direction, threads
+        As in `analyze`.
     name : str
         The title of the report.
 
-    Notes
-    -----
-    The other arguments are those of `analyze`.
+    Returns
+    -------
+    Analysis
+
+    Examples
+    --------
+    >>> states = np.random.default_rng(0).normal(size=(3, 10, 8))
+    >>> sl.analyze_states(states, metrics="edge-edit")
+    Analysis('states', 1 samples, 3 layers, metrics=['edge-edit'])
     """
     chosen = as_metrics(metrics)
     check_choice(pairs, ("all", "adjacent"), "pairs")

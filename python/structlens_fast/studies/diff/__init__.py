@@ -1,1 +1,1 @@
-"""Compares models, or corpora, by their trees."""
+"""`diff`: compare the layers of two models, or of one model on two corpora."""

@@ -1,4 +1,4 @@
-"""From finished analyses to their `Diff`."""
+"""Compare finished analyses, and build their `Diff`."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from structlens_fast.about import provenance
 from structlens_fast.feedback import Progress, notice
 from structlens_fast.layers.across import TREE_DISTANCES, cross_similarity
 from structlens_fast.layers.metrics import refuse_too_long
-from structlens_fast.results.analysis import Analysis, Sample
-from structlens_fast.results.diff import Diff, matrix_name
-from structlens_fast.storage.results_folder import Record
+from structlens_fast.runs.results_folder import Record
+from structlens_fast.studies.analysis.result import Analysis, Sample
+from structlens_fast.studies.diff.result import Diff, matrix_name
 
 
 def _model_name(run: Analysis) -> str:
@@ -41,7 +41,7 @@ def _diff(
 
 
 def _same_texts(a: Sample, b: Sample) -> bool:
-    """One may have been cut short."""
+    """Tell whether two samples have the same tokens, as far as the shorter one goes."""
     return all(x == y for x, y in zip(a.tokens, b.tokens, strict=False))
 
 
@@ -73,15 +73,15 @@ def _check_comparable(runs: Sequence[Analysis]) -> None:
 
 
 @dataclass(frozen=True)
-class Comparing:
-    """The metrics, and how they are computed."""
+class DiffSettings:
+    """The metrics of a diff, with the threads and the progress callback to compute them with."""
 
     metrics: tuple[str, ...]
     threads: int | None
     progress: Progress
 
     def models(self, runs: Sequence[Analysis], cka: Callable[[int], Floats] | None = None) -> Diff:
-        """`cka` gives a sample's matrix between two runs."""
+        """Compare each run with the last. `cka`, if given, computes a sample's CKA matrix."""
         _check_comparable(runs)
         *earlier, last = runs
         records = []

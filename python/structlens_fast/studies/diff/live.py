@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import os
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,36 +10,84 @@ from functools import partial
 from pathlib import Path
 from typing import cast
 
+import numpy as np
+import torch
+
+from structlens_fast._arrays import as_array
 from structlens_fast._sampling import draw
-from structlens_fast._types import Text
+from structlens_fast._types import Array, Floats, Text
 from structlens_fast.data.items import Origin
 from structlens_fast.data.prompts import ShotsPrompt, Verbatim
 from structlens_fast.data.texts import Texts, TokenIds, read_prompts
 from structlens_fast.feedback import notice
-from structlens_fast.models.loading import Loading, open_tokenizer
-from structlens_fast.models.text.encoder import Encoder
+from structlens_fast.layers import vector_metrics
+from structlens_fast.models.loading import Loading, ModelChoice
+from structlens_fast.models.text.offsets import word_spans
 from structlens_fast.models.text.readable import readable_pieces
-from structlens_fast.models.text.words import word_spans
+from structlens_fast.models.text.tokenizer import PromptTokenizer
 from structlens_fast.models.types import ModelSource, Tokenizer, TokenizerSource
-from structlens_fast.results.analysis import Analysis
-from structlens_fast.results.diff import Diff
-from structlens_fast.runs import ranks
+from structlens_fast.runs import distributed
 from structlens_fast.runs.run import Run
-from structlens_fast.studies.diff.compare import Comparing, compare_corpora
-from structlens_fast.studies.diff.spool import MAX_GIGABYTES, Spool
-from structlens_fast.studies.jobs.controls import Subject, analyse_with_controls
-from structlens_fast.studies.jobs.job import OnStates
-from structlens_fast.studies.jobs.nodes import Selection
-from structlens_fast.studies.jobs.request import Request
-from structlens_fast.studies.jobs.samples import origin_of
+from structlens_fast.studies.analysis.result import Analysis
+from structlens_fast.studies.diff.compare import DiffSettings, compare_corpora
+from structlens_fast.studies.diff.result import Diff
+from structlens_fast.studies.shared.job import OnStates
+from structlens_fast.studies.shared.nodes import Selection
+from structlens_fast.studies.shared.request import Request
+from structlens_fast.studies.shared.samples import origin_of
+
+MAX_GIGABYTES = 16
+_BYTES_PER_GIGABYTE = 1e9
+
+
+class StatesOnDisk:
+    """Two models' hidden states in temporary files, for CKA. It stores at most 16 GB."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._bytes = 0
+
+    @property
+    def is_whole(self) -> bool:
+        return self._bytes <= MAX_GIGABYTES * _BYTES_PER_GIGABYTE
+
+    def _file(self, run: int, sample: int) -> Path:
+        return self._folder / f"{run}-{sample}"
+
+    def add(self, run: int, sample: int, states: torch.Tensor) -> None:
+        """Append a sample's next layer, unless the limit has been passed."""
+        if not self.is_whole:
+            return
+        array = as_array(states, "states")
+        self._bytes += array.nbytes
+        with self._file(run, sample).open("ab") as file:
+            np.save(file, array)
+
+    def _layers(self, run: int, sample: int) -> list[Array]:
+        path = self._file(run, sample)
+        layers = []
+        with path.open("rb") as file:
+            while file.tell() < path.stat().st_size:
+                layers.append(np.load(file))
+        return layers
+
+    def cka(self, sample: int) -> Floats:
+        """Return the CKA matrix [layers of run 0, layers of run 1] of one sample."""
+        a = self._layers(0, sample)
+        b = self._layers(1, sample)
+        nodes = min(len(a[0]), len(b[0]))
+        if nodes < vector_metrics.MIN_TOKENS:
+            return np.full((len(a), len(b)), np.nan)
+        together = vector_metrics.linear_cka([layer[:nodes] for layer in a + b])
+        return together[: len(a), len(a) :].clip(-1, 1)
 
 
 def subjects_of(
     models: Sequence[ModelSource],
     tokenizers: TokenizerSource | Sequence[TokenizerSource] | None,
     loading: Loading,
-) -> list[Subject]:
-    """Reads MODEL@REVISION. Opening the tokenizers also finds a mistyped name before any run."""
+) -> list[ModelChoice]:
+    """Pair each model with its tokenizer. This also finds a mistyped name before any run."""
     each: Sequence[TokenizerSource | None]
     if isinstance(tokenizers, Sequence) and not isinstance(tokenizers, str):
         each = tokenizers
@@ -50,16 +97,13 @@ def subjects_of(
         raise ValueError(f"there are {len(models)} models, but {len(each)} tokenizers")
     subjects = []
     for model, tokenizer in zip(models, each, strict=True):
-        own = loading
-        if isinstance(model, str) and "@" in model and not os.path.exists(model):
-            model, _, revision = model.partition("@")
-            own = replace(loading, hub_revision=revision)
-        subjects.append(Subject(model, open_tokenizer(model, tokenizer, own), own))
+        opened = ModelChoice(model, tokenizer, loading).open_tokenizer()
+        subjects.append(ModelChoice(model, opened, loading))
     return subjects
 
 
 def _passages(text: Text, origin: Origin, words: int | None) -> list[Text]:
-    """Running text is cut between words, so that every tokenizer gets the same passages."""
+    """Cut running text between words, so that every tokenizer gets the same passages."""
     if words is None or not isinstance(text, str) or isinstance(text, ShotsPrompt):
         return [text]
     spans = word_spans(text)
@@ -83,17 +127,26 @@ def draw_passages(texts: Texts, words: int | None, samples: int | None, seed: in
 
 
 def _tokens(tokenizer: Tokenizer, request: Request) -> list[list[str]]:
-    encoder = Encoder(tokenizer, request.wording)
-    rendered = [encoder.render(text) for text in request.texts if not isinstance(text, TokenIds)]
-    return [readable_pieces(tokenizer, encoder.opening(x) + encoder.closing(x)) for x in rendered]
+    prompt_tokenizer = PromptTokenizer(tokenizer, request.prompt_options)
+    rendered = [
+        prompt_tokenizer.render(text) for text in request.texts if not isinstance(text, TokenIds)
+    ]
+    return [
+        readable_pieces(
+            tokenizer, prompt_tokenizer.encode_prompt(x) + prompt_tokenizer.suffix_ids(x)
+        )
+        for x in rendered
+    ]
 
 
 def _all_but_the_first(words: list[str]) -> list[bool]:
     return [index > 0 for index in range(len(words))]
 
 
-def with_shared_unit(request: Request, subjects: Sequence[Subject], unit: str | None) -> Request:
-    """Tokens if all models cut the texts alike, and else words."""
+def with_shared_unit(
+    request: Request, subjects: Sequence[ModelChoice], unit: str | None
+) -> Request:
+    """Compare on tokens if all tokenizers split the texts alike, and otherwise on words."""
     first, *others = (_tokens(cast(Tokenizer, each.tokenizer), request) for each in subjects)
     cut_alike = all(tokens == first for tokens in others)
     if unit == "token" and not cut_alike:
@@ -108,37 +161,43 @@ def with_shared_unit(request: Request, subjects: Sequence[Subject], unit: str | 
 
 
 @dataclass(frozen=True)
-class Runner:
-    """The `controls` are run for the last model or corpus."""
+class ModelRunner:
+    """Analyses each model or corpus in turn, and runs the `controls` for the last one."""
 
-    comparing: Comparing
+    comparing: DiffSettings
     controls: tuple[str, ...]
     seed: int
 
     def __post_init__(self) -> None:
-        if ranks.world().size > 1:
+        if distributed.world().size > 1:
             raise ValueError("diff runs in one process; run analyze on many, and diff its folders")
 
     def _analyse(
-        self, request: Request, subject: Subject, is_last: bool, on_states: OnStates | None = None
+        self,
+        request: Request,
+        subject: ModelChoice,
+        is_last: bool,
+        on_states: OnStates | None = None,
     ) -> Analysis:
         gc.collect()  # the model before this one goes first
         run = Run(threads=self.comparing.threads, progress=self.comparing.progress)
         controls = self.controls if is_last else ()
-        return analyse_with_controls(request, subject, run, controls, self.seed, on_states)
+        return request.analyse(subject, run, controls, self.seed, on_states)
 
-    def models(self, request: Request, subjects: Sequence[Subject]) -> Diff:
+    def models(self, request: Request, subjects: Sequence[ModelChoice]) -> Diff:
         wants_cka = "cka" in self.comparing.metrics
         with tempfile.TemporaryDirectory(prefix="structlens-fast-") as folder:
-            spool = Spool(Path(folder))
+            states_on_disk = StatesOnDisk(Path(folder))
             runs = []
             for number, subject in enumerate(subjects):
-                on_states = partial(spool.add, number) if wants_cka else None
+                on_states = partial(states_on_disk.add, number) if wants_cka else None
                 runs.append(self._analyse(request, subject, subject is subjects[-1], on_states))
-            if not spool.is_whole:
+            if not states_on_disk.is_whole:
                 notice(f"CKA is left out: the states pass {MAX_GIGABYTES} GB; use fewer samples")
-            return self.comparing.models(runs, spool.cka if wants_cka and spool.is_whole else None)
+            return self.comparing.models(
+                runs, states_on_disk.cka if wants_cka and states_on_disk.is_whole else None
+            )
 
-    def corpora(self, requests: Sequence[Request], subject: Subject) -> Diff:
+    def corpora(self, requests: Sequence[Request], subject: ModelChoice) -> Diff:
         runs = [self._analyse(each, subject, each is requests[-1]) for each in requests]
         return compare_corpora(runs)

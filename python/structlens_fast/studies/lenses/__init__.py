@@ -1,1 +1,1 @@
-"""Trains a tuned lens, and looks at one text through a lens."""
+"""`lens train` and `lens show`: fit a tuned lens, and look through a lens."""

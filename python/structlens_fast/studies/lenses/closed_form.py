@@ -1,4 +1,4 @@
-"""A tuned lens's closed-form start, and the coordinates in which it is then refined."""
+"""Initialise a tuned lens by ridge regression, and parametrise it for training."""
 
 from __future__ import annotations
 
@@ -8,11 +8,10 @@ from typing import NamedTuple, TypedDict
 import torch
 
 from structlens_fast.feedback import Progress
-from structlens_fast.models.lens import Lens
-from structlens_fast.models.lens_files import Affine
+from structlens_fast.models.lens import Affine, Lens
 from structlens_fast.models.types import Windows
 from structlens_fast.runs.batches import batched_windows
-from structlens_fast.studies.least_squares import LEAST_LENGTH, NormalEquations
+from structlens_fast.studies.shared.least_squares import LEAST_LENGTH, NormalEquations
 
 # The ridge penalty adds a share of the median variance, which grows when tokens are few, a smaller
 # share of the mean variance, and a floor for a constant layer.
@@ -41,7 +40,7 @@ class _Typical(NamedTuple):
 
 
 def window_layers(lens: Lens, windows: Windows) -> Iterator[list[torch.Tensor]]:
-    """For each window, each layer [tokens, width], in float32 beside the model's head."""
+    """Yield each window's layers [tokens, width], in float32 on the device of the head."""
     for rows in batched_windows(lens.unembed.model, windows):
         layers = lens.states(rows)
         for row in range(len(rows)):
@@ -53,7 +52,7 @@ def _lengths(states: torch.Tensor) -> torch.Tensor:
 
 
 def closed_form(lens: Lens, windows: Windows, progress: Progress) -> list[Start]:
-    """Per layer, a ridge regression to the last layer."""
+    """Fit a ridge regression from each layer to the last layer."""
     equations = [NormalEquations() for _ in range(lens.depth)]
     variance = torch.zeros(lens.width, device=lens.unembed.device)
     typical: list[_Typical] = []
@@ -81,7 +80,7 @@ def _solve(
     target_centre: torch.Tensor,
     spread: torch.Tensor,
 ) -> Start:
-    """The sums are about the two centres, and their last input is the constant 1."""
+    """Solve one layer's regression. The sums are centred, and their last input is 1."""
     gram, cross = equations.in_float64()
     count = gram[-1, -1]
     offset = gram[-1, :-1] / count
@@ -135,7 +134,7 @@ class Translator(torch.nn.Module):
         return fitted + correction * start["spread"]
 
     def folded(self) -> Affine:
-        """The same map as one weight and one bias."""
+        """Combine the initial fit and the correction into one weight and one bias."""
         start = self.start
         weight = self.weight.detach()
         bias = self.bias.detach()

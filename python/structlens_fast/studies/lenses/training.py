@@ -1,135 +1,232 @@
-"""Trains a tuned lens: a closed-form start, refined on KL(model || lens)."""
+"""The options of lens training, its data split, its checkpoints and its steps."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import asdict
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import NamedTuple, TypedDict
 
-from structlens_fast._types import JsonObject, PathLike
-from structlens_fast.data.texts import Texts, read_texts
-from structlens_fast.feedback import Progress, no_progress, notice
-from structlens_fast.models.anatomy import refuse_encoder_decoder
-from structlens_fast.models.edits import Edits, evaluating
+import torch
+
+from structlens_fast._arrays import slices
+from structlens_fast._checks import as_count
+from structlens_fast._types import JsonObject
+from structlens_fast.feedback import Progress, notice
+from structlens_fast.models.generation import token_kl
 from structlens_fast.models.lens import Lens
-from structlens_fast.models.lens_files import Affine
-from structlens_fast.models.loading import Loading, open_model
-from structlens_fast.models.text.encoder import Encoder, Wording
-from structlens_fast.models.text.windows import all_windows
-from structlens_fast.models.types import Dtype, ModelSource, TokenizerSource
-from structlens_fast.runs.run import fingerprint
-from structlens_fast.storage.files import staged_folder, write_json
-from structlens_fast.storage.lens_folder import (
-    FORMAT_VERSION,
-    LENS_FOLDER,
-    RECORD,
-    check_lens_target,
-)
-from structlens_fast.studies.lenses.choice import keep_best
-from structlens_fast.studies.lenses.closed_form import closed_form
-from structlens_fast.studies.lenses.recipe import Recipe, RecipeKeywords, Split
-from structlens_fast.studies.lenses.refinement import Checkpoint, mean_kl, refine
+from structlens_fast.models.types import Kwargs, Windows
+from structlens_fast.runs.resume import check_same_run, load_training_state, save_training_state
+from structlens_fast.studies.lenses.closed_form import Start, Translator, window_layers
+from structlens_fast.studies.lenses.folder import CHECKPOINT
+from structlens_fast.studies.shared.training import Schedule, remaining_steps
 
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+_WINDOWS_PER_HELD_OUT = 5  # at most one in so many is held out
+_STEPS_PER_WARM_UP_STEP = 10
+_LOGIT_ROWS = 256  # tokens whose logits exist at once
+_FLOAT16_DIVISOR = 2**-8
+_SECOND_MOMENTUM = 0.999
 
 
-def _begin(
-    lens: Lens, split: Split, folder: Path, settings: JsonObject, progress: Progress
-) -> Checkpoint:
-    scores = {"logit lens": mean_kl(lens, split.held_out)}
-    checkpoint = Checkpoint(folder, settings, scores, closed_form(lens, split.fit, progress))
-    lens.translators = _start_of(checkpoint)
-    scores["closed form"] = mean_kl(lens, split.held_out)
-    return checkpoint
+class RecipeKeywords(TypedDict, total=False):
+    """The fields of `Recipe`, as `train_lens` takes them."""
+
+    steps: int
+    tokens_per_step: int
+    learning_rate: float
+    weight_decay: float
+    momentum: float
+    whiten: bool
+    fit_tokens: int
+    held_out_tokens: int
+    max_tokens: int
+    seed: int
 
 
-def _start_of(checkpoint: Checkpoint) -> list[Affine]:
-    return [Affine(layer["weight"], layer["bias"]) for layer in checkpoint.start]
+class Split(NamedTuple):
+    held_out: Windows  # for the scores, and nothing else
+    validation: Windows  # chooses each layer's best
+    fit: Windows  # of the closed form
+    steps: list[Windows]
+    identity: list[Windows]  # by which a checkpoint knows its data
 
 
-def _notice_no_gain(shares: list[float]) -> None:
-    if 0 in shares:
-        notice(
-            f"{shares.count(0)} of {len(shares)} layers keep their closed-form start, since "
-            "training did not clearly improve them; try more data or steps, or a lower --lr"
+@dataclass(frozen=True)
+class Recipe:
+    """The options of `train_lens`. The paper takes 1,000 steps of 2^18 tokens, unwhitened."""
+
+    steps: int = 60
+    tokens_per_step: int = 512
+    learning_rate: float = 1e-3
+    weight_decay: float = 0.01
+    momentum: float = 0.9
+    whiten: bool = True
+    fit_tokens: int = 65_536
+    held_out_tokens: int = 2048
+    max_tokens: int = 256
+    seed: int = 42
+
+    def __post_init__(self) -> None:
+        as_count(self.steps, "steps", minimum=0)
+        as_count(self.max_tokens, "max_tokens", minimum=2)
+        for name in ("tokens_per_step", "fit_tokens", "held_out_tokens"):
+            as_count(getattr(self, name), name)
+        if not 0 < self.learning_rate < math.inf:
+            raise ValueError(f"learning_rate must be positive, not {self.learning_rate}")
+        if not self.weight_decay >= 0:
+            raise ValueError(f"weight_decay must be at least 0, not {self.weight_decay}")
+        if not 0 <= self.momentum < 1:
+            raise ValueError(f"momentum must be at least 0 and below 1, not {self.momentum}")
+
+    @property
+    def schedule(self) -> Schedule:
+        warm_up_steps = self.steps / _STEPS_PER_WARM_UP_STEP
+        return Schedule(self.learning_rate, self.steps, warm_up_steps, decays_while_warming_up=True)
+
+    def split(self, windows: Windows) -> Split:
+        if len(windows) < 2:
+            raise ValueError(
+                "the data is too short: it must fill more than one window of max_tokens"
+            )
+        shuffled = list(windows)
+        random.Random(self.seed).shuffle(shuffled)
+        mean_length = sum(len(ids) for ids in windows) / len(windows)
+        held = min(
+            math.ceil(self.held_out_tokens / mean_length),
+            math.ceil(len(windows) / _WINDOWS_PER_HELD_OUT),
+        )
+        rest = shuffled[held:]
+        validated = min(held, len(rest) - 1) if self.steps else 0
+        training = rest[: len(rest) - validated]
+        fitted = math.ceil(self.fit_tokens / mean_length)
+        per_step = max(1, round(self.tokens_per_step / mean_length))
+        wanted = fitted + per_step * self.steps
+        if wanted > len(training):
+            tokens = sum(len(ids) for ids in training)
+            notice(
+                f"the data runs out: it has {tokens:,} tokens to train on, and the recipe takes "
+                f"{round(wanted * mean_length):,}, so they are used again"
+            )
+        steps: list[Windows] = [
+            [training[index % len(training)] for index in range(start, start + per_step)]
+            for start in range(fitted, wanted, per_step)
+        ]
+        return Split(
+            held_out=shuffled[:held],
+            validation=rest[len(training) :],
+            fit=training[:fitted],
+            steps=steps,
+            identity=[shuffled[:held], rest[:fitted]],
         )
 
 
-def train_lens(
-    model: ModelSource,
-    data: Texts,
-    out: PathLike,
-    *,
-    tokenizer: TokenizerSource | None = None,
-    overwrite: bool = False,
-    device: str | None = None,
-    dtype: Dtype | None = None,
-    trust_remote_code: bool = False,
-    threads: int | None = None,
-    progress: Progress = no_progress,
-    **recipe_options: Unpack[RecipeKeywords],
-) -> dict[str, list[float]]:
-    """Train a tuned lens into the folder `out`. The same call resumes an interrupted run.
+@dataclass
+class Checkpoint:
+    """The state of a training run before step `step`. Its file holds these fields as a dict."""
 
-    Parameters
-    ----------
-    data : str, path or iterable of str
-        Texts, chats, or a source that `read_corpus` takes.
-    overwrite : bool
-        Replace an earlier lens in `out`. Other files there stay.
-    **recipe_options
-        `steps`, `tokens_per_step`, `learning_rate`, `weight_decay`, `momentum`, `whiten`,
-        `fit_tokens`, `held_out_tokens`, `max_tokens` and `seed`, as the flags of `lens train`.
+    folder: Path
+    settings: JsonObject
+    scores: dict[str, list[float]]
+    start: list[Start]
+    step: int = 0
+    corrections: Kwargs | None = None
+    optimiser: Kwargs | None = None
 
-    Returns
-    -------
-    dict
-        For "logit lens", "closed form" and "tuned lens", each layer's held-out KL divergence.
+    @classmethod
+    def load(cls, folder: Path, settings: JsonObject, device: torch.device) -> Checkpoint | None:
+        """Load the folder's checkpoint, if any. Refuse one of a run with other settings."""
+        path = folder / CHECKPOINT
+        if not path.exists():
+            return None
+        state = load_training_state(path, cls._stored_fields(), str(device))
+        check_same_run(folder, state["settings"], settings)
+        return cls(folder, **state)
 
-    Notes
-    -----
-    The other arguments are those of `analyze`.
-    """
-    recipe = Recipe(**recipe_options)
-    folder = Path(out)
-    check_lens_target(folder, overwrite)
-    texts = read_texts(data, recipe.seed)
-    loaded = open_model(model, tokenizer, Loading(device, dtype, trust_remote_code))
-    refuse_encoder_decoder(loaded.model, "training a lens")
-    loaded.predictor.check_causal()
-    split = recipe.split(
-        all_windows(Encoder.of(loaded, Wording(max_tokens=recipe.max_tokens)), texts)
+    @classmethod
+    def _stored_fields(cls) -> tuple[str, ...]:
+        return tuple(each.name for each in fields(cls) if each.name != "folder")
+
+    def save(self) -> None:
+        state = {name: getattr(self, name) for name in self._stored_fields()}
+        save_training_state(self.folder / CHECKPOINT, state)
+
+    def delete(self) -> None:
+        (self.folder / CHECKPOINT).unlink(missing_ok=True)
+
+
+class _Piece(NamedTuple):
+    """A few tokens: their layers below the last, and the model's log probabilities."""
+
+    layers: list[torch.Tensor]
+    log_probabilities: torch.Tensor
+
+
+def _pieces(lens: Lens, windows: Windows) -> Iterator[_Piece]:
+    for *inner, last in window_layers(lens, windows):
+        for rows in slices(len(last), _LOGIT_ROWS):
+            log_probabilities = lens.unembed(last[rows]).log_softmax(-1)
+            yield _Piece([states[rows] for states in inner], log_probabilities)
+
+
+def lens_kl(lens: Lens, windows: Windows) -> torch.Tensor:
+    """Return KL(model || lens) in nats, as [layers below the last, tokens]."""
+    parts = []
+    for piece in _pieces(lens, windows):
+        by_layer = [
+            token_kl(piece.log_probabilities, lens(states, layer).log_softmax(-1))
+            for layer, states in enumerate(piece.layers)
+        ]
+        parts.append(torch.stack(by_layer))
+    return torch.cat(parts, dim=1).cpu().double()
+
+
+def mean_kl(lens: Lens, windows: Windows) -> list[float]:
+    return lens_kl(lens, windows).mean(1).tolist()
+
+
+def _accumulate_gradients(lens: Lens, translators: list[Translator], windows: Windows) -> None:
+    # Divided by the tokens, most of a gradient would underflow on its way through a float16 head.
+    tokens = sum(len(ids) for ids in windows)
+    divisor = _FLOAT16_DIVISOR if lens.unembed.model.dtype == torch.float16 else tokens
+    for piece in _pieces(lens, windows):
+        probabilities = piece.log_probabilities.exp_()
+        for translator, states in zip(translators, piece.layers, strict=True):
+            with torch.enable_grad():
+                logits = lens.unembed(translator(states))
+            # The gradient of the KL divergence with respect to the logits.
+            logits.backward(logits.softmax(-1).sub_(probabilities).div_(divisor))
+    for translator in translators:
+        for weight in translator.parameters():
+            assert weight.grad is not None
+            weight.grad *= divisor / tokens
+
+
+def refine(
+    lens: Lens, checkpoint: Checkpoint, steps: Sequence[Windows], recipe: Recipe, progress: Progress
+) -> None:
+    """Run the remaining training steps, and put the result into `lens`."""
+    translators = [Translator(start, recipe.whiten) for start in checkpoint.start]
+    corrections = torch.nn.ModuleList(translators)
+    optimiser = torch.optim.AdamW(
+        corrections.parameters(),
+        betas=(float(recipe.momentum), _SECOND_MOMENTUM),
+        weight_decay=recipe.weight_decay,
     )
-    settings = {
-        "format_version": FORMAT_VERSION,
-        **loaded.identity(),
-        **asdict(recipe),
-        "inputs": fingerprint(split.identity),
-    }
+    if checkpoint.corrections is not None and checkpoint.optimiser is not None:
+        corrections.load_state_dict(checkpoint.corrections)
+        optimiser.load_state_dict(checkpoint.optimiser)
 
-    with evaluating(loaded.model, threads), Edits() as frozen:
-        for weight in loaded.model.parameters():
-            frozen.set(weight, "requires_grad", False)
-        lens = Lens(loaded.given)
-        checkpoint = Checkpoint.load(folder, settings, lens.unembed.device)
-        if checkpoint is None:
-            checkpoint = _begin(lens, split, folder, settings, progress)
-        refine(lens, checkpoint, split.steps, recipe, progress)
-        if not all(part.isfinite().all() for layer in lens.translators for part in layer):
-            checkpoint.delete()
-            raise ValueError("training diverged; lower the learning rate")
-        shares = keep_best(lens, _start_of(checkpoint), split.validation, progress)
-        scores = {**checkpoint.scores, "tuned lens": mean_kl(lens, split.held_out)}
+    def save(step: int) -> None:
+        checkpoint.step = step
+        checkpoint.corrections = corrections.state_dict()
+        checkpoint.optimiser = optimiser.state_dict()
+        checkpoint.save()
 
-    if not all(math.isfinite(score) for score in scores["tuned lens"]):
-        checkpoint.delete()
-        raise ValueError("the lens gives NaN or infinite scores; try a wider dtype")
-    if split.steps:
-        _notice_no_gain(shares)
-    with staged_folder(folder, LENS_FOLDER) as staging:
-        lens.write(staging, loaded.name)
-        write_json(staging / RECORD, {**settings, "held_out_kl": scores, "kept_shares": shares})
-    checkpoint.delete()
-    return scores
+    for step in remaining_steps(optimiser, recipe.schedule, checkpoint.step, save):
+        optimiser.zero_grad()
+        _accumulate_gradients(lens, translators, steps[step])
+        optimiser.step()
+        progress("training", step + 1, len(steps))
+    lens.translators = [translator.folded() for translator in translators]

@@ -1,1 +1,1 @@
-"""Chooses blocks, removes them and repairs the rest (section 5, and beyond it)."""
+"""`prune` and `compare`: remove blocks, repair the model, and measure what it lost."""

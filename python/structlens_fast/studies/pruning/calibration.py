@@ -1,4 +1,4 @@
-"""The windows of calibration text, and which of them each stage may see."""
+"""Draw the calibration set, and split it so that no stage is scored on what it was fitted on."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from structlens_fast._checks import as_count
 from structlens_fast._types import Text
 from structlens_fast.feedback import Progress
-from structlens_fast.models.anatomy import context_length
+from structlens_fast.models.architecture import context_length
+from structlens_fast.models.generation import sampled_continuations
 from structlens_fast.models.loading import Loaded
-from structlens_fast.models.scoring import sampled_continuations
-from structlens_fast.models.text.encoder import Encoder, Wording
+from structlens_fast.models.text.tokenizer import PromptOptions, PromptTokenizer
 from structlens_fast.models.text.windows import sampled_windows
 from structlens_fast.models.types import Ids, Windows
 from structlens_fast.studies.pruning.plan import Plan
@@ -29,7 +29,7 @@ _TEXTS_PER_REPLY = 3
 _REQUEST_TOKENS = 24
 _VERDICT_WINDOWS = 8
 _TOKENS_OF_AN_OVERLAP = 16
-_SEED_OF_MORE = 3  # past those of the other draws
+_SEED_OF_EXTRA_WINDOWS = 3  # past those of the other draws
 
 
 def _runs_of_tokens(ids: Ids, length: int) -> set[tuple[int, ...]]:
@@ -38,15 +38,18 @@ def _runs_of_tokens(ids: Ids, length: int) -> set[tuple[int, ...]]:
 
 @dataclass(frozen=True)
 class CalibrationText:
-    """What the windows are drawn from. `samples` is by default each plan's own number."""
+    """The texts and options to draw a calibration set from.
+
+    `samples` overrides a plan's default.
+    """
 
     texts: list[Text]
     samples: int | None
-    wording: Wording
+    prompt_options: PromptOptions
     seed: int
 
     def __post_init__(self) -> None:
-        as_count(self.wording.max_tokens, "max_tokens", minimum=2)
+        as_count(self.prompt_options.max_tokens, "max_tokens", minimum=2)
         if self.samples is not None:
             as_count(self.samples, "samples")
 
@@ -56,7 +59,7 @@ class CalibrationText:
 
 @dataclass(frozen=True)
 class Calibration:
-    """Influence is measured on all the `windows`. No fit ever sees those that are `held_out`."""
+    """The calibration `windows`, split into those to `fit` on and those that are `held_out`."""
 
     windows: Windows
     held_out: Windows
@@ -66,8 +69,8 @@ class Calibration:
     @classmethod
     def draw(cls, loaded: Loaded, source: CalibrationText, samples: int) -> Calibration:
         seed = source.seed
-        encoder = Encoder.of(loaded, source.wording)
-        windows = sampled_windows(encoder, source.texts, samples, seed)
+        prompt_tokenizer = PromptTokenizer.of(loaded, source.prompt_options)
+        windows = sampled_windows(prompt_tokenizer, source.texts, samples, seed)
         if len(windows) == 1:
             (window,) = windows
             cut = len(window) // _TOKENS_PER_HELD_OUT
@@ -90,7 +93,7 @@ class Calibration:
         return sampled_continuations(loaded.predictor, starts, length, seed, progress)
 
     def own_text(self, loaded: Loaded, with_replies: bool, progress: Progress) -> list[Ids]:
-        """A repair fitted on the calibration text alone favours that kind of text.
+        """Sample text from the model, so that the repair does not favour the calibration's domain.
 
         `with_replies`, a model with a chat template writes some of it as replies in that template.
         """
@@ -102,51 +105,59 @@ class Calibration:
         return texts
 
     def _requests(self, loaded: Loaded, count: int) -> Windows:
-        """Equally long. The user's own chats are in the template already, and need none."""
+        """Build equally long user turns to reply to, unless the calibration set has chats."""
         has_chats = not all(isinstance(text, str) for text in self.source.texts)
         if has_chats or not getattr(loaded.tokenizer, "chat_template", None):
             return []
-        encoder = Encoder.of(loaded, replace(self.source.wording, chat=True, max_tokens=None))
-        rendered = encoder.render("a").text
-        (span,) = encoder.content_spans([{"role": "user", "content": "a"}])
-        before = encoder.bare(rendered[: span.start])
-        after = encoder.bare(rendered[span.stop :])
+        prompt_tokenizer = PromptTokenizer.of(
+            loaded, replace(self.source.prompt_options, chat=True, max_tokens=None)
+        )
+        rendered = prompt_tokenizer.render("a").text
+        (span,) = prompt_tokenizer.content_spans([{"role": "user", "content": "a"}])
+        before = prompt_tokenizer.encode_plain(rendered[: span.start])
+        after = prompt_tokenizer.encode_plain(rendered[span.stop :])
         long_enough = [ids for ids in self.fit if len(ids) > _REQUEST_TOKENS]
         requests = [before + ids[-_REQUEST_TOKENS:] + after for ids in long_enough[:count]]
-        return [ids for ids in requests if not encoder.excess(ids)]
+        return [ids for ids in requests if not prompt_tokenizer.excess(ids)]
 
     def unseen(self, loaded: Loaded, progress: Progress) -> tuple[Windows, str]:
-        """Windows that share no run of tokens with the calibration's, and what text they are."""
-        encoder = Encoder.of(loaded, self.source.wording)
+        """Return windows that do not overlap the calibration set, and a description of them."""
+        prompt_tokenizer = PromptTokenizer.of(loaded, self.source.prompt_options)
         wanted = len(self.windows) + _VERDICT_WINDOWS
-        others = sampled_windows(encoder, self.source.texts, wanted, self.seed + 1)
-        fresh = self._apart(encoder, others, self.windows)
+        others = sampled_windows(prompt_tokenizer, self.source.texts, wanted, self.seed + 1)
+        fresh = self._apart(prompt_tokenizer, others, self.windows)
         if fresh:
             return fresh[:_VERDICT_WINDOWS], "other calibration text"
         starts = [self.fit[0][:_OWN_TEXT_START]] * _VERDICT_WINDOWS
         written = self._continued(loaded, starts, self.seed + 2, progress)
         return written, "the dense model's own text, as the calibration text had none to spare"
 
-    def more(self, loaded: Loaded, count: int, apart_from: Windows) -> Windows:
-        """Up to `count` windows to fit on, which share nothing with the held-out ones either."""
-        encoder = Encoder.of(loaded, self.source.wording)
-        others = sampled_windows(encoder, self.source.texts, count, self.seed + _SEED_OF_MORE)
-        return self._apart(encoder, others, [*self.held_out, *apart_from]) or self.fit
+    def extra_windows(self, loaded: Loaded, count: int, apart_from: Windows) -> Windows:
+        """Draw up to `count` more windows that overlap neither `held_out` nor `apart_from`."""
+        prompt_tokenizer = PromptTokenizer.of(loaded, self.source.prompt_options)
+        others = sampled_windows(
+            prompt_tokenizer, self.source.texts, count, self.seed + _SEED_OF_EXTRA_WINDOWS
+        )
+        return self._apart(prompt_tokenizer, others, [*self.held_out, *apart_from]) or self.fit
 
-    def fitted_on(self, windows: Windows, count: int) -> Calibration:
-        """One whose own text has `count` rows, which start as `windows` do and go on anew."""
+    def with_fit_windows(self, windows: Windows, count: int) -> Calibration:
+        """Return a copy with `count` fit windows, cycled from `windows`, and a new seed."""
         fit = list(itertools.islice(itertools.cycle(windows), count))
-        return replace(self, fit=fit, source=replace(self.source, seed=self.seed + _SEED_OF_MORE))
+        return replace(
+            self, fit=fit, source=replace(self.source, seed=self.seed + _SEED_OF_EXTRA_WINDOWS)
+        )
 
-    def _apart(self, encoder: Encoder, windows: Windows, taken: Windows) -> Windows:
-        """Those of the `windows` that share no run of tokens with one that is `taken`."""
+    def _apart(
+        self, prompt_tokenizer: PromptTokenizer, windows: Windows, taken: Windows
+    ) -> Windows:
+        """Keep the `windows` that share no run of tokens with any that is `taken`."""
         windows = [ids for ids in windows if ids not in taken]
         if not all(isinstance(text, str) for text in self.source.texts):
             return windows  # chats share their template, and are always cut at the same places
         runs_by_length: dict[int, set[tuple[int, ...]]] = {}
         apart = []
         for ids in windows:
-            own = ids[len(encoder.prefix) :]
+            own = ids[len(prompt_tokenizer.prefix) :]
             length = min(_TOKENS_OF_AN_OVERLAP, len(own))
             if length not in runs_by_length:
                 runs_by_length[length] = {run for x in taken for run in _runs_of_tokens(x, length)}

@@ -10,15 +10,15 @@ from structlens_fast.layers.metrics import METRICS
 from structlens_fast.models.edits import Edits, evaluating
 from structlens_fast.models.loading import Loaded
 from structlens_fast.models.predictor import Predictor
-from structlens_fast.results.evaluation import Evaluation
 from structlens_fast.runs.run import Run, fingerprint
+from structlens_fast.studies.evaluation.result import Evaluation
 from structlens_fast.studies.pruning.calibration import Calibration, CalibrationText
 from structlens_fast.studies.pruning.plan import Plan
 from structlens_fast.studies.pruning.pruner import Pruner
 from structlens_fast.studies.pruning.verdict import accuracy, verdict_items
 from structlens_fast.studies.scoring.probes import COPYING
-from structlens_fast.studies.scoring.sheet import Sheet
-from structlens_fast.studies.scoring.task import Protocol
+from structlens_fast.studies.scoring.score_table import ScoreTable
+from structlens_fast.studies.scoring.task import ScoringOptions
 
 #: The paper's baseline comes first, and CKA, which its tables lack, last.
 COMPARED = tuple(sorted(METRICS, key=lambda name: (name != "cos-base", name == "cka")))
@@ -35,49 +35,51 @@ def plans_for(ratios: Sequence[float], metrics: Sequence[str], with_repair: bool
 
 
 @dataclass(frozen=True)
-class Contest:
-    """Some plans, the text that calibrates them, and the data that judges them."""
+class PruningComparison:
+    """The plans to compare, their calibration text, and the data to score them on."""
 
     plans: list[Plan]
     calibration: CalibrationText
     corpora: list[Corpus]
-    protocol: Protocol
+    scoring_options: ScoringOptions
 
     def samples_for(self, plan: Plan) -> int:
         return self.calibration.samples_for(plan)
 
 
-def compare(loaded: Loaded, contest: Contest, run: Run) -> Evaluation:
-    """Prunes in memory by each plan, and tests it against the first plan of the same ratio."""
+def compare(loaded: Loaded, comparison: PruningComparison, run: Run) -> Evaluation:
+    """Prune in memory by each plan, and test it against the first plan of the same ratio."""
     calibrations = {
-        samples: Calibration.draw(loaded, contest.calibration, samples)
-        for samples in sorted({contest.samples_for(plan) for plan in contest.plans})
+        samples: Calibration.draw(loaded, comparison.calibration, samples)
+        for samples in sorted({comparison.samples_for(plan) for plan in comparison.plans})
     }
     about = {
         **loaded.identity(),
-        "plans": [(plan.ratio, plan.repair, plan.metric) for plan in contest.plans],
+        "plans": [(plan.ratio, plan.repair, plan.metric) for plan in comparison.plans],
         "calibration": fingerprint([each.windows for each in calibrations.values()]),
     }
-    run = run.of(loaded.revisions)
-    sheet = Sheet(contest.corpora, contest.protocol, len(contest.plans) + 1, about, run)
-    metrics = tuple(plan.metric for plan in contest.plans if plan.metric in METRICS)
+    run = run.with_provenance(loaded.revisions)
+    table = ScoreTable(
+        comparison.corpora, comparison.scoring_options, len(comparison.plans) + 1, about, run
+    )
+    metrics = tuple(plan.metric for plan in comparison.plans if plan.metric in METRICS)
 
     with evaluating(loaded.model, run.threads):
         pruners = {
             samples: Pruner(loaded, calibration, run, together=metrics)
             for samples, calibration in calibrations.items()
         }
-        for plan in contest.plans:  # an impossible ratio is refused before the long part
-            plan.blocks_to_remove(pruners[contest.samples_for(plan)].depth)
+        for plan in comparison.plans:  # an impossible ratio is refused before the long part
+            plan.blocks_to_remove(pruners[comparison.samples_for(plan)].depth)
         items = verdict_items(next(iter(pruners.values())).probes, COPYING)
 
         def copying() -> float | None:
             return accuracy(Predictor(loaded.given), items)[0] if items else None
 
-        sheet.add_row(loaded, {"name": "dense", COPYING: copying()}, baseline=None)
+        table.add_row(loaded, {"name": "dense", COPYING: copying()}, baseline=None)
         first_rows: dict[float | None, int] = {}
-        for row, plan in enumerate(contest.plans, start=1):
-            pruner = pruners[contest.samples_for(plan)]
+        for row, plan in enumerate(comparison.plans, start=1):
+            pruner = pruners[comparison.samples_for(plan)]
             with Edits() as edits:
                 record = pruner.apply(plan, edits)
                 model = {
@@ -86,7 +88,7 @@ def compare(loaded: Loaded, contest: Contest, run: Run) -> Evaluation:
                     "removed": record["removed"],
                     COPYING: copying(),
                 }
-                sheet.add_row(loaded, model, baseline=first_rows.get(plan.ratio))
+                table.add_row(loaded, model, baseline=first_rows.get(plan.ratio))
             first_rows.setdefault(plan.ratio, row)
-            run.progress("prunings", row, len(contest.plans))
-    return sheet.result()
+            run.progress("prunings", row, len(comparison.plans))
+    return table.result()

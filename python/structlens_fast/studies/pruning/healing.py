@@ -8,41 +8,121 @@ nothing but rounding.
 from __future__ import annotations
 
 import copy
+import itertools
 import math
-import time
 from collections.abc import Collection
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
 import torch
 
+from structlens_fast._arrays import slices
 from structlens_fast._types import JsonObject
 from structlens_fast.feedback import Progress, notice
 from structlens_fast.models.edits import Edits
+from structlens_fast.models.loading import Loaded
 from structlens_fast.models.lora import Adapters, adapted
+from structlens_fast.models.partial_forward import BlockRunner
 from structlens_fast.models.predictor import Predictor
-from structlens_fast.models.probing import probe_rows, required
-from structlens_fast.models.spans import Spans
-from structlens_fast.models.types import Kwargs
-from structlens_fast.runs import ranks
+from structlens_fast.models.self_checks import trial_rows, unsupported_on_error
+from structlens_fast.models.types import Kwargs, Windows
+from structlens_fast.runs import distributed
+from structlens_fast.studies.pruning.calibration import Calibration
+from structlens_fast.studies.pruning.candidates import PROBE_WEIGHT
 from structlens_fast.studies.pruning.journal import Journal
-from structlens_fast.studies.pruning.lessons import Lessons
-from structlens_fast.studies.pruning.trials import PROBE_WEIGHT
-from structlens_fast.studies.scoring.outcomes import item_logits, outcome_of
-from structlens_fast.studies.scoring.probes import Item
+from structlens_fast.studies.pruning.plan import Plan
+from structlens_fast.studies.pruning.verdict import PruningEvaluator
+from structlens_fast.studies.scoring.probes import ProbeItem
+from structlens_fast.studies.scoring.task import item_logits, outcome_of
+from structlens_fast.studies.shared.training import Schedule, remaining_steps
 
+_ROW_TOKENS = 256
+# A step reads a row of calibration text, one of the model's own, and every other time a probe.
+_STEPS_PER_PROBE = 2
+# Past so many steps, each reads more. Past so many rows of a kind, they are read again.
+_MOST_STEPS = 2000
+_MOST_DISTINCT_ROWS = 10_000
+_HELD_OUT_OWN_ROWS = 4
+_HELD_OUT_PROBES = 2  # of each task
 RANK = 32
 LEARNING_RATE = 1e-3
-SECONDS_BETWEEN_CHECKPOINTS = 60
 _MOMENTA = (0.9, 0.99)
 _WARM_UP_SHARE = 0.05
 _LONGEST_GRADIENT = 1.0
 _CHECKS = 5
 
 
+@dataclass(frozen=True)
+class DistillationData:
+    """The items of each training step, and the held-out items that no step reads."""
+
+    steps: list[list[ProbeItem]]
+    held_out_text: list[ProbeItem]
+    held_out_probes: list[ProbeItem]
+
+    @property
+    def tokens(self) -> int:
+        return sum(len(item.ids) for step in self.steps for item in step)
+
+
+def build_distillation_data(
+    loaded: Loaded,
+    calibration: Calibration,
+    evaluator: PruningEvaluator,
+    plan: Plan,
+    journal: Journal,
+    progress: Progress,
+) -> DistillationData:
+    """Draw training data that shares no text with the `evaluator`'s. The model must be dense."""
+    row_tokens = min(_ROW_TOKENS, max(len(ids) for ids in calibration.fit))
+    kinds_of_text = 2 if plan.own_text else 1
+    count = min(math.ceil(plan.heal_tokens / (kinds_of_text * row_tokens)), _MOST_DISTINCT_ROWS)
+    windows = calibration.extra_windows(loaded, count, apart_from=evaluator.windows)
+    written: Windows = []
+    if plan.own_text:
+        wider = calibration.with_fit_windows(windows, count + _HELD_OUT_OWN_ROWS)
+        written = journal.recall(
+            "own text to heal on", lambda: wider.own_text(loaded, True, progress)
+        )
+    held_out = [*calibration.held_out, *written[:_HELD_OUT_OWN_ROWS]]
+    practice = evaluator.probes.practice(math.ceil(count / _STEPS_PER_PROBE), "healing")
+    texts = [_rows(windows), _rows(written[_HELD_OUT_OWN_ROWS:])]
+    return DistillationData(
+        steps=_steps([rows for rows in texts if rows], _mixed(practice), plan.heal_tokens),
+        held_out_text=_rows(held_out),
+        held_out_probes=evaluator.probes.practice(_HELD_OUT_PROBES, "choice of the healed state"),
+    )
+
+
+def _rows(windows: Windows) -> list[ProbeItem]:
+    return [ProbeItem.of_text(ids[:_ROW_TOKENS]) for ids in windows if len(ids) > 1]
+
+
+def _mixed(items: list[ProbeItem]) -> list[ProbeItem]:
+    """Shuffle the probes, which come grouped by task, by sorting on their random tokens."""
+    return sorted(items, key=lambda item: sum(item.ids) % len(items))
+
+
+def _steps(
+    texts: list[list[ProbeItem]], probes: list[ProbeItem], tokens: int
+) -> list[list[ProbeItem]]:
+    sources = [itertools.cycle(rows) for rows in texts]
+    probe_source = itertools.cycle(probes)
+    steps: list[list[ProbeItem]] = []
+    read = 0
+    while read < tokens:
+        step = [next(source) for source in sources]
+        if probes and len(steps) % _STEPS_PER_PROBE == 0:
+            step.append(next(probe_source))
+        steps.append(step)
+        read += sum(len(item.ids) for item in step)
+    groups = slices(len(steps), math.ceil(len(steps) / _MOST_STEPS))
+    return [list(itertools.chain.from_iterable(steps[group])) for group in groups]
+
+
 @dataclass
-class _Training:
-    """A run before its `step`. `costs` are on the held-out items, by the steps taken till then."""
+class _TrainingState:
+    """The state of healing before `step`. `costs` has the held-out cost at each checked step."""
 
     step: int = 0
     weights: Kwargs = field(default_factory=dict)
@@ -55,39 +135,33 @@ class _Training:
         return min(self.costs, key=self.costs.__getitem__)
 
 
-def _learning_rate(step: int, steps: int) -> float:
-    """Rises in a line, and falls in one."""
-    rising = (step + 1) / math.ceil(_WARM_UP_SHARE * steps)
-    return LEARNING_RATE * min(rising, 1 - step / steps)
-
-
 @dataclass(frozen=True)
 class Healer:
-    """For a model that still has the `removed` blocks, and has been repaired through `edits`."""
+    """Heals a model that has been repaired through `edits`, but still has its `removed` blocks."""
 
-    spans: Spans
+    runner: BlockRunner
     predictor: Predictor
     removed: Collection[int]
     edits: Edits
     seed: int
 
     def _adapted(self) -> AbstractContextManager[Adapters]:
-        blocks = enumerate(self.spans.blocks)
+        blocks = enumerate(self.runner.blocks)
         kept = [block for index, block in blocks if index not in self.removed]
-        return adapted(self.spans.model, kept, RANK, self.seed)
+        return adapted(self.runner.model, kept, RANK, self.seed)
 
     def check(self) -> None:
-        """Refuses a model that cannot be trained."""
-        model = self.spans.model
-        with self._adapted() as adapters, required(model, "with gradients"):
-            self._add_gradients(adapters, Item.of_text(probe_rows(model)[0]))
+        """Refuse a model that cannot be trained."""
+        model = self.runner.model
+        with self._adapted() as adapters, unsupported_on_error(model, "with gradients"):
+            self._add_gradients(adapters, ProbeItem.of_text(trial_rows(model)[0]))
 
     def heal(
-        self, lessons: Lessons, journal: Journal, progress: Progress, *, for_good: bool
+        self, data: DistillationData, journal: Journal, progress: Progress, *, for_good: bool
     ) -> JsonObject:
-        """Merges the best state through `edits`; see `Adapters.merge`. Returns its record."""
+        """Train the adapters, merge the best checkpoint through `edits`, and return a record."""
         with self._adapted() as adapters:
-            training = self._train(adapters, lessons, journal, progress)
+            training = self._train(adapters, data, journal, progress)
             adapters.weights.load_state_dict(training.best_weights)
         if training.best_step:
             adapters.merge(self.edits, for_good=for_good)
@@ -95,81 +169,86 @@ class Healer:
             notice("healing did not lower the held-out KL, so it is left out")
         costs = training.costs.items()
         return {
-            "tokens": lessons.tokens,
+            "tokens": data.tokens,
             "rank": RANK,
-            "steps": len(lessons.steps),
+            "steps": len(data.steps),
             "kept_step": training.best_step,
             "held_out_cost": {str(step): x if math.isfinite(x) else None for step, x in costs},
         }
 
     def _train(
-        self, adapters: Adapters, lessons: Lessons, journal: Journal, progress: Progress
-    ) -> _Training:
+        self, adapters: Adapters, data: DistillationData, journal: Journal, progress: Progress
+    ) -> _TrainingState:
         weights = adapters.weights
         optimiser = torch.optim.Adam(weights.parameters(), betas=_MOMENTA)
         name = f"healing without {sorted(self.removed)}"
-        training = _Training(**journal.load_state(name))
+        training = _TrainingState(**journal.load_state(name))
         if training.step:
             weights.load_state_dict(training.weights)
             optimiser.load_state_dict(training.optimiser)
-        steps = len(lessons.steps)
+        steps = len(data.steps)
         checked = {round(steps * check / _CHECKS) for check in range(_CHECKS + 1)}
-        next_save = time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS
-        for step in range(training.step, steps + 1):
+        warm_up_steps = math.ceil(_WARM_UP_SHARE * steps)
+        schedule = Schedule(LEARNING_RATE, steps, warm_up_steps, decays_while_warming_up=False)
+
+        def keep_if_best(step: int) -> None:
             if step in checked and step not in training.costs:
-                training.costs[step] = self._held_out_cost(adapters, lessons)
+                training.costs[step] = self._held_out_cost(adapters, data)
                 if training.best_step == step:
                     training.best_weights = copy.deepcopy(weights.state_dict())
-            if time.monotonic() >= next_save:
-                training.step = step
-                training.weights = weights.state_dict()
-                training.optimiser = optimiser.state_dict()
-                journal.save_state(name, vars(training))
-                next_save = time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS
+
+        def save(step: int) -> None:
+            training.step = step
+            training.weights = weights.state_dict()
+            training.optimiser = optimiser.state_dict()
+            journal.save_state(name, vars(training))
+
+        keep_if_best(training.step)
+        for step in remaining_steps(optimiser, schedule, training.step, save):
             progress("healing", step, steps)
-            if step < steps:
-                optimiser.param_groups[0]["lr"] = _learning_rate(step, steps)
-                if self._find_gradient(adapters, lessons.steps[step]):
-                    optimiser.step()
+            if self._find_gradient(adapters, data.steps[step]):
+                optimiser.step()
+            keep_if_best(step + 1)
+        progress("healing", steps, steps)
         return training
 
-    def _dense_logits(self, adapters: Adapters, item: Item) -> torch.Tensor:
+    def _dense_logits(self, adapters: Adapters, item: ProbeItem) -> torch.Tensor:
         with self.edits.suspended(), adapters.switched_off():
             return item_logits(self.predictor, item)
 
-    def _add_gradients(self, adapters: Adapters, item: Item) -> None:
-        """Of the summed KL. Divided by the tokens, it would underflow in float16."""
+    def _add_gradients(self, adapters: Adapters, item: ProbeItem) -> None:
+        """Add the gradient of the summed KL. That of the mean would underflow in float16."""
         wanted = self._dense_logits(adapters, item).float().softmax(-1)
-        with torch.enable_grad(), self.spans.resumed(skip=self.removed):
+        with torch.enable_grad(), self.runner.resumed(skip=self.removed):
             logits = item_logits(self.predictor, item)
         gradient = logits.detach().float().softmax(-1).sub_(wanted).to(logits)
         logits.backward(gradient, inputs=list(adapters.weights))
 
-    def _find_gradient(self, adapters: Adapters, items: list[Item]) -> bool:
-        """Of the mean KL per token, clipped. Returns whether it is finite."""
+    def _find_gradient(self, adapters: Adapters, items: list[ProbeItem]) -> bool:
+        """Compute and clip the gradient of the mean KL per token. Return whether it is finite."""
         gradients = [torch.zeros_like(weight) for weight in adapters.weights]
         for weight, gradient in zip(adapters.weights, gradients, strict=True):
             weight.grad = gradient
-        rank, size = ranks.world()
+        rank, size = distributed.world()
         for item in items[rank::size]:
             self._add_gradients(adapters, item)
-        ranks.add_up(gradients)
+        distributed.all_reduce_sum(gradients)
         tokens = sum(len(item.scored) for item in items)
         for gradient in gradients:
             gradient /= tokens
         length = torch.nn.utils.clip_grad_norm_(adapters.weights, _LONGEST_GRADIENT)
         return bool(length.isfinite())
 
-    def _mean_kl(self, adapters: Adapters, items: list[Item]) -> float:
+    def _mean_kl(self, adapters: Adapters, items: list[ProbeItem]) -> float:
         total = 0.0
         for item in items:
             dense = self._dense_logits(adapters, item)
-            with self.spans.resumed(skip=self.removed):
+            with self.runner.resumed(skip=self.removed):
                 total += outcome_of(item, item_logits(self.predictor, item), dense).kl
         return total / max(sum(len(item.scored) for item in items), 1)
 
-    def _held_out_cost(self, adapters: Adapters, lessons: Lessons) -> float:
-        """As in the search. Every rank takes the leader's, and so keeps the same state."""
-        cost = self._mean_kl(adapters, lessons.held_out_text)
-        cost += PROBE_WEIGHT * self._mean_kl(adapters, lessons.held_out_probes)
-        return ranks.leaders(cost if math.isfinite(cost) else math.inf)
+    def _held_out_cost(self, adapters: Adapters, data: DistillationData) -> float:
+        """Return the search's cost on the held-out items. Every rank gets the value of rank 0."""
+        cost = self._mean_kl(adapters, data.held_out_text)
+        cost += PROBE_WEIGHT * self._mean_kl(adapters, data.held_out_probes)
+        return distributed.broadcast(cost if math.isfinite(cost) else math.inf)

@@ -1,4 +1,4 @@
-"""Keeps a run's measurements and its training state, so that it can go on after a kill."""
+"""Store a pruning's measurements and training state, so that an interrupted run can resume."""
 
 from __future__ import annotations
 
@@ -7,13 +7,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-import torch
-
 from structlens_fast._types import JsonObject, PathLike
 from structlens_fast.models.types import Kwargs
-from structlens_fast.runs import ranks
-from structlens_fast.storage.files import read_marker, staged_file, write_json
-from structlens_fast.storage.pruned_folder import JOURNAL, TRAINING_STATE
+from structlens_fast.runs import distributed
+from structlens_fast.runs.atomic_write import read_marker, staged_file, write_json
+from structlens_fast.runs.resume import check_same_run, load_training_state, save_training_state
+from structlens_fast.studies.pruning.folder import JOURNAL, TRAINING_STATE
 
 T = TypeVar("T")
 
@@ -21,32 +20,28 @@ FORMAT_VERSION = 1
 
 
 class Journal:
-    """Without a `folder`, it lasts for one run. Every rank gets the leader's entries."""
+    """A cache of results, stored in `folder` if there is one. Every rank gets those of rank 0."""
 
     def __init__(self, folder: PathLike | None = None, settings: JsonObject | None = None) -> None:
-        self._folder = Path(folder) if folder is not None and ranks.is_leader() else None
+        self._folder = Path(folder) if folder is not None and distributed.is_leader() else None
         self._head = json.loads(json.dumps({"format_version": FORMAT_VERSION, **(settings or {})}))
-        self._entries = ranks.leaders(ranks.in_turn(self._stored_entries))
+        self._entries = distributed.broadcast(distributed.in_turn(self._stored_entries))
 
     def _stored_entries(self) -> JsonObject:
         if self._folder is None or not (self._folder / JOURNAL).exists():
             return {}
         stored = read_marker(self._folder / JOURNAL)
-        for name, value in self._head.items():
-            if stored.get(name) != value:
-                raise FileExistsError(
-                    f"{self._folder} holds an unfinished pruning with another {name}; choose a new "
-                    f"folder, or delete {self._folder / JOURNAL}"
-                )
-        return stored.get("entries", {})
+        entries = stored.pop("entries", {})
+        check_same_run(self._folder, stored, self._head)
+        return entries
 
     def __contains__(self, key: str) -> bool:
         return key in self._entries
 
     def recall(self, key: str, compute: Callable[[], T]) -> T:
-        """What `compute` gives, or gave. JSON must be able to hold that."""
+        """Return the stored value for `key`, or compute and store it. It must fit in JSON."""
         if key not in self._entries:
-            self._entries[key] = ranks.leaders(compute())
+            self._entries[key] = distributed.broadcast(compute())
             if self._folder is not None:
                 self._folder.mkdir(parents=True, exist_ok=True)
                 with staged_file(self._folder / JOURNAL) as staging:
@@ -54,25 +49,20 @@ class Journal:
         return self._entries[key]
 
     def save_state(self, name: str, state: Kwargs) -> None:
-        """Replaces the one state that is kept, which may hold tensors."""
+        """Store a training state, which may hold tensors, in place of any earlier one."""
         if self._folder is not None:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            with staged_file(self._folder / TRAINING_STATE) as staging, staging.open("wb") as file:
-                torch.save({"head": self._head, "name": name, "state": state}, file)
+            content = {"head": self._head, "name": name, "state": state}
+            save_training_state(self._folder / TRAINING_STATE, content)
 
     def load_state(self, name: str) -> Kwargs:
-        """Empty, unless this run saved a state of this name."""
-        return ranks.leaders(ranks.in_turn(lambda: self._stored_state(name)))
+        """Load the training state that this run saved under `name`, or return an empty dict."""
+        return distributed.broadcast(distributed.in_turn(lambda: self._stored_state(name)))
 
     def _stored_state(self, name: str) -> Kwargs:
         if self._folder is None or not (self._folder / TRAINING_STATE).exists():
             return {}
-        path = self._folder / TRAINING_STATE
-        try:
-            stored = torch.load(path, map_location="cpu", weights_only=True)
-            is_ours = stored["head"] == self._head and stored["name"] == name
-        except Exception as error:  # torch and zipfile raise several types
-            raise ValueError(f"{path} is damaged; delete it to heal from the start") from error
+        stored = load_training_state(self._folder / TRAINING_STATE, ("head", "name", "state"))
+        is_ours = stored["head"] == self._head and stored["name"] == name
         return stored["state"] if is_ours else {}
 
     def delete(self) -> None:

@@ -1,4 +1,4 @@
-"""What one pruning is asked to do."""
+"""The checked options of one pruning."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def as_blocks(blocks: Iterable[int]) -> tuple[int, ...]:
 
 @dataclass(frozen=True)
 class Plan:
-    """The fields are the arguments of `prune`."""
+    """Which blocks to remove, and how to repair the model. The fields are arguments of `prune`."""
 
     ratio: float | None = None
     count: int | None = None
@@ -67,7 +67,7 @@ class Plan:
         return DEFAULT_SAMPLES if self.measures_loss else PAPER_SAMPLES
 
     def blocks_to_remove(self, depth: int) -> int:
-        """With `max_kl`, the most that may go."""
+        """Return the number of blocks to remove. With `max_kl`, that is the most that may go."""
         highest = max((*self.keep, *(self.blocks or ())), default=0)
         if highest >= depth:
             raise ValueError(f"block {highest} is out of range for {depth} blocks, counted from 0")

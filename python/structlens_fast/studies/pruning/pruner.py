@@ -1,4 +1,4 @@
-"""Carries out plans on one model, and shares its measurements between them."""
+"""Choose, repair, heal and remove the blocks of one model, for one plan or several."""
 
 from __future__ import annotations
 
@@ -11,32 +11,32 @@ import numpy as np
 from structlens_fast._types import Floats, JsonObject
 from structlens_fast.feedback import notice
 from structlens_fast.layers.metrics import METRIC_BY_NAME, METRICS
-from structlens_fast.models.anatomy import (
+from structlens_fast.models.architecture import (
     attention_pattern,
     keeps_pattern,
+    refuse_adapters,
     refuse_encoder_decoder,
     shared_key_producers,
 )
 from structlens_fast.models.edits import Edits
 from structlens_fast.models.loading import Loaded
+from structlens_fast.models.partial_forward import BlockRunner
 from structlens_fast.models.removal import Removal
-from structlens_fast.models.spans import Spans
 from structlens_fast.models.types import Windows
-from structlens_fast.models.wrappers import refuse_adapters
-from structlens_fast.runs import ranks
+from structlens_fast.runs import distributed
 from structlens_fast.runs.run import Run
-from structlens_fast.studies.pruning import selection
+from structlens_fast.studies.pruning import search as selection
+from structlens_fast.studies.pruning.activation_cache import ActivationCache
 from structlens_fast.studies.pruning.calibration import Calibration
-from structlens_fast.studies.pruning.cursor import Cursor
+from structlens_fast.studies.pruning.candidates import CandidateScore, CandidateScorer, SearchData
 from structlens_fast.studies.pruning.healing import Healer
 from structlens_fast.studies.pruning.journal import Journal
 from structlens_fast.studies.pruning.plan import AUTO, PAPER_SAMPLES, SLEB, Plan
 from structlens_fast.studies.pruning.repair import Repairer
 from structlens_fast.studies.pruning.search import Blocks, Rules, Search
-from structlens_fast.studies.pruning.trials import Mix, Score, Trials
-from structlens_fast.studies.scoring.probes import Item, Probes
+from structlens_fast.studies.scoring.probes import ProbeItem, Probes
 
-_PROBE_TOKENS = 16
+_TRIAL_TOKENS = 16
 _PROBES_IN_THE_REPAIR = 8  # of each task
 # The search repeats its fits and measurements many times, so it takes few and short windows.
 _SEARCH_TOKENS = 256
@@ -46,7 +46,7 @@ _MEASURED_OWN_WINDOWS = 3
 
 
 def _number(value: float) -> float | None:
-    """JSON has no infinity."""
+    """Convert a score for JSON, which has no infinity."""
     return float(value) if math.isfinite(value) else None
 
 
@@ -55,7 +55,7 @@ def _numbers(rankings: dict[str, Floats]) -> JsonObject:
 
 
 def _candidates(search: Search) -> list[JsonObject]:
-    """The best first."""
+    """List the sets that the search measured, the best first."""
     scores = {blocks: search.score(blocks) for blocks in search.proposers}
     return [
         {
@@ -70,12 +70,15 @@ def _candidates(search: Search) -> list[JsonObject]:
 
 
 class Pruner:
-    """Every measurement is of the dense model, so undo one plan's edits before the next."""
+    """Carries out plans, and caches measurements of the dense model.
+
+    Undo each plan before the next.
+    """
 
     def __init__(
         self, loaded: Loaded, calibration: Calibration, run: Run, together: tuple[str, ...] = ()
     ) -> None:
-        """The metrics in `together` are measured in one pass, when the first is needed."""
+        """Prepare a model. The metrics in `together` are all measured when one is needed."""
         refuse_encoder_decoder(loaded.model, "pruning")
         refuse_adapters(loaded.given)
         self._loaded = loaded
@@ -83,15 +86,15 @@ class Pruner:
         self._predictor = loaded.predictor
         self._calibration = calibration
         self._run = run
-        self._spans = Spans(loaded.reader)
+        self._runner = BlockRunner(loaded.reader)
         self._together = together
         self._influence: dict[str, Floats] = {}
         self._own_texts: dict[bool, Windows] = {}
         self.probes = Probes.of(loaded, calibration.fit, calibration.seed)
-        self.depth = self._spans.depth
+        self.depth = self._runner.depth
 
     def check(self, plan: Plan) -> None:
-        """Refuses what can be known to fail before the long part."""
+        """Refuse a plan that is known to fail, before the slow work begins."""
         count = plan.blocks_to_remove(self.depth)
         if plan.measures_loss and any(len(ids) < 2 for ids in self._calibration.held_out):
             raise ValueError("the calibration text is too short to hold a part of it out")
@@ -103,7 +106,7 @@ class Pruner:
             self.healer([], Edits()).check()
 
     def healer(self, removed: list[int], edits: Edits) -> Healer:
-        return Healer(self._spans, self._predictor, removed, edits, self._calibration.seed)
+        return Healer(self._runner, self._predictor, removed, edits, self._calibration.seed)
 
     def apply(
         self,
@@ -112,11 +115,11 @@ class Pruner:
         journal: Journal | None = None,
         heal: Callable[[Healer], JsonObject] | None = None,
     ) -> JsonObject:
-        """Prunes the model through `edits`, and returns the record of what was done."""
+        """Prune the model through `edits`, and return a record of what was done."""
         self.check(plan)
         journal = journal or Journal()
         repairer = self._repairer if plan.repair else None
-        removed, reasons = ranks.leaders(self._choose(plan, repairer, journal))
+        removed, reasons = distributed.broadcast(self._choose(plan, repairer, journal))
         removal = Removal(self._model, removed)
         removal.check()
         record = {"removed": removed, "metric": plan.metric, "repaired_blocks": [], **reasons}
@@ -139,18 +142,18 @@ class Pruner:
         if plan.metric == AUTO:
             return self._search(plan, repairer, journal)
         if plan.metric == SLEB:
-            given = (self._spans, self._predictor, self._calibration.fit)
+            given = (self._runner, self._predictor, self._calibration.fit)
             removed = selection.sleb(*given, count, self._barred(plan), self._run.progress)
             return removed, {"influence": {}}
         return self._least_influential(count, plan.metric, self._barred(plan))
 
     def _held_out_loss(self, without: list[int]) -> float:
-        held_out = Cursor.at_start(self._spans, self._calibration.held_out)
+        held_out = ActivationCache.at_start(self._runner, self._calibration.held_out)
         return held_out.mean_loss(self._predictor, without)
 
     @cached_property
     def _repairer(self) -> Repairer | None:
-        repairer = Repairer(self._spans, self._calibration.windows[0][:_PROBE_TOKENS])
+        repairer = Repairer(self._runner, self._calibration.windows[0][:_TRIAL_TOKENS])
         if repairer.projections:
             return repairer
         notice(
@@ -174,7 +177,7 @@ class Pruner:
     @cached_property
     def _metric_rankings(self) -> dict[str, Floats]:
         windows = self._calibration.windows[:PAPER_SAMPLES]
-        return selection.mean_influence(self._spans.reader, windows, METRICS, self._run)
+        return selection.mean_influence(self._runner.reader, windows, METRICS, self._run)
 
     def _least_influential(
         self, count: int, name: str, barred: set[int]
@@ -183,7 +186,7 @@ class Pruner:
             metrics = tuple(dict.fromkeys([name, *self._together]))
             windows = self._calibration.windows
             self._influence |= selection.mean_influence(
-                self._spans.reader, windows, metrics, self._run
+                self._runner.reader, windows, metrics, self._run
             )
         scores = self._influence[name]
         if np.isnan(scores).any():
@@ -194,16 +197,16 @@ class Pruner:
         removed = selection.lowest(scores, count, barred)
         return removed, {"influence": _numbers({name: scores})}
 
-    def _mix(self, own_text: Windows) -> Mix:
+    def _search_data(self, own_text: Windows) -> SearchData:
         calibration = self._calibration
         measured = min(_MEASURED_OWN_WINDOWS, len(own_text) // 2)
         fit = [*calibration.fit[:_QUICK_FIT_WINDOWS], *own_text[measured:][:_QUICK_FIT_WINDOWS]]
         practice = [item.ids for item in self.probes.practice(1, "quick repair")]
         held_out = calibration.held_out[:_MEASURED_WINDOWS]
-        return Mix(
+        return SearchData(
             fit=[ids[:_SEARCH_TOKENS] for ids in fit] + practice,
-            text=[Item.of_text(ids[:_SEARCH_TOKENS]) for ids in held_out],
-            own_text=[Item.of_text(ids) for ids in own_text[:measured]],
+            text=[ProbeItem.of_text(ids[:_SEARCH_TOKENS]) for ids in held_out],
+            own_text=[ProbeItem.of_text(ids) for ids in own_text[:measured]],
             probes=self.probes.practice(1, "search"),
         )
 
@@ -222,9 +225,9 @@ class Pruner:
         rules = Rules(
             removable, self._can_lose, partial(keeps_pattern, attention_pattern(self._model))
         )
-        mix = self._mix(self._own_text(plan, journal))
-        trials = Trials(self._spans, self._predictor, repairer, mix)
-        search = Search(trials, rules, journal, self._run.progress)
+        data = self._search_data(self._own_text(plan, journal))
+        scorer = CandidateScorer(self._runner, self._predictor, repairer, data)
+        search = Search(scorer, rules, journal, self._run.progress)
         found = search.rounds(min(plan.blocks_to_remove(self.depth), len(removable)), plan.max_kl)
         if not found:
             least = min((score.kl for score in search.alone.values()), default=math.inf)
@@ -238,7 +241,7 @@ class Pruner:
             if not np.isnan(scores).any()
         }
         removed = search.choose(found, seeds, plan.max_kl)
-        for name in Score._fields:
+        for name in CandidateScore._fields:
             alone = [getattr(search.alone.get(block), name, np.nan) for block in range(self.depth)]
             rankings[name] = np.array(alone)
         return list(removed), {"influence": _numbers(rankings), "candidates": _candidates(search)}
@@ -246,7 +249,7 @@ class Pruner:
     def _repair(
         self, repairer: Repairer, removed: list[int], plan: Plan, edits: Edits, journal: Journal
     ) -> JsonObject:
-        """Keeps the repair only if it lowers the held-out loss."""
+        """Repair the model, and keep the repair only if it lowers the held-out loss."""
         dense = self._held_out_loss([])
         without_repair = self._held_out_loss(removed)
         own_text = self._own_text(plan, journal)
@@ -255,7 +258,7 @@ class Pruner:
             windows = [*self._calibration.fit, *own_text, *(item.ids for item in probes)]
             repaired = repairer.repair(removed, windows, trial, progress=self._run.progress)
             with_repair = self._held_out_loss(removed)
-            if ranks.leaders(with_repair < without_repair):
+            if distributed.broadcast(with_repair < without_repair):
                 trial.hand_to(edits)
             else:
                 notice("the repair did not lower the held-out loss, so it is left out")

@@ -16,12 +16,12 @@ import torch
 
 from structlens_fast.feedback import Progress, no_progress
 from structlens_fast.models.edits import Edits
-from structlens_fast.models.folds import Fold, NormGains
+from structlens_fast.models.partial_forward import BlockRunner
 from structlens_fast.models.projections import BlockProjections, find_projections
-from structlens_fast.models.spans import Spans
 from structlens_fast.models.types import Ids, Windows
-from structlens_fast.studies.least_squares import LEAST_LENGTH, NormalEquations
-from structlens_fast.studies.pruning.cursor import Cursor
+from structlens_fast.models.weight_updates import NormGains, WeightUpdate
+from structlens_fast.studies.pruning.activation_cache import ActivationCache
+from structlens_fast.studies.shared.least_squares import LEAST_LENGTH, NormalEquations
 
 # Ridge penalties, in tokens per feature, so that small samples are trusted less.
 GAP_RIDGE = 0.5
@@ -31,10 +31,10 @@ _LEAST_ENERGY = 1e-30  # keeps the equations solvable if every feature is zero
 
 
 class _Regression:
-    """Predicts, from a fold's features, what states lack of their targets."""
+    """A ridge regression from a module's features to the error of the hidden states."""
 
-    def __init__(self, fold: Fold) -> None:
-        self._fold = fold
+    def __init__(self, update: WeightUpdate) -> None:
+        self._update = update
         self._equations = NormalEquations()
 
     def add(self, features: torch.Tensor, states: torch.Tensor, targets: torch.Tensor) -> None:
@@ -47,13 +47,13 @@ class _Regression:
     def fold_in(self, ridge: float, edits: Edits) -> None:
         gram, cross = self._equations.in_float64()
         energy = gram.diagonal() + gram.diagonal().median() + _LEAST_ENERGY
-        if isinstance(self._fold, NormGains):  # one unknown for each channel needs little ridge
+        if isinstance(self._update, NormGains):  # one unknown for each channel needs little ridge
             correction = cross.diagonal() / (gram.diagonal() + energy * _LEAST_RIDGE)
         else:
             features_per_token = len(gram) / self._equations.rows
             gram.diagonal().add_(energy * (ridge * features_per_token + _LEAST_RIDGE))
             correction = torch.linalg.solve(gram, cross)
-        self._fold.add(correction.float().to(self._equations.device), edits)
+        self._update.add(correction.float().to(self._equations.device), edits)
 
 
 class Repairer:
@@ -65,43 +65,43 @@ class Repairer:
         For each block that can take a repair.
     """
 
-    def __init__(self, spans: Spans, probe: Ids) -> None:
-        self._spans = spans
+    def __init__(self, runner: BlockRunner, trial_ids: Ids) -> None:
+        self._runner = runner
         self.projections: dict[int, BlockProjections] = {}
-        if not spans.can_resume:
+        if not runner.can_resume:
             return
-        for block, state in enumerate(spans.all_layers(probe)[:-1]):
-            found = find_projections(spans, probe, state, block)
+        for block, state in enumerate(runner.all_layers(trial_ids)[:-1]):
+            found = find_projections(runner, trial_ids, state, block)
             if found is not None:
                 self.projections[block] = found
 
-    def fit_gap(self, pruned: Cursor, dense: Cursor, edits: Edits) -> None:
-        """Edits the MLP of the block at `pruned`, so that its output comes closer to `dense`."""
+    def fit_gap(self, pruned: ActivationCache, dense: ActivationCache, edits: Edits) -> None:
+        """Update the MLP of the block at `pruned`, so that its output comes closer to `dense`."""
         block = pruned.layer
-        for fold in self.projections[block].mlp:
-            regression = _Regression(fold)
+        for update in self.projections[block].mlp:
+            regression = _Regression(update)
             for index, rows in enumerate(pruned.batches):
-                with fold.recording() as call:
-                    output = self._spans.advance(rows, pruned.states[index], block, block + 1)
+                with update.recording() as call:
+                    output = self._runner.advance(rows, pruned.states[index], block, block + 1)
                 regression.add(call.features, output, dense.states[index])
             regression.fold_in(GAP_RIDGE, edits)
 
-    def _fit_attention(self, pruned: Cursor, dense: Cursor, edits: Edits) -> None:
-        """Edits the attention of the block at both cursors, and takes `dense` through it first."""
+    def _fit_attention(self, pruned: ActivationCache, dense: ActivationCache, edits: Edits) -> None:
+        """Run `dense` through its next block, and fit that block's attention to match it."""
         block = pruned.layer
-        folds = self.projections[block].attention
+        updates = self.projections[block].attention
         targets = []
         for index, rows in enumerate(dense.batches):
             dense_input = dense.states[index]
-            with folds[0].recording() as call:
-                dense.states[index] = self._spans.advance(rows, dense_input, block, block + 1)
+            with updates[0].recording() as call:
+                dense.states[index] = self._runner.advance(rows, dense_input, block, block + 1)
             targets.append(dense_input.flatten(0, -2).to(call.update) + call.update)
         dense.jump_to(block + 1)
-        for fold in folds:
-            regression = _Regression(fold)
+        for update in updates:
+            regression = _Regression(update)
             for rows, state, target in zip(pruned.batches, pruned.states, targets, strict=True):
-                with fold.recording() as call:
-                    self._spans.advance_to(fold.module, rows, state, block)
+                with update.recording() as call:
+                    self._runner.advance_to(update.module, rows, state, block)
                 after = state.flatten(0, -2).to(call.update) + call.update
                 regression.add(call.features, after, target)
             regression.fold_in(ATTENTION_RIDGE, edits)
@@ -114,8 +114,8 @@ class Repairer:
         *,
         progress: Progress = no_progress,
     ) -> list[int]:
-        """Edits the survivors for a model without `removed`, and returns those that it edited."""
-        depth = self._spans.depth
+        """Update the remaining blocks to make up for `removed`. Return those that changed."""
+        depth = self._runner.depth
         kept = [block for block in range(depth) if block not in removed]
         editable = [block for block in kept if block in self.projections]
         before_gaps = {block for block in editable if block + 1 in removed}
@@ -127,7 +127,7 @@ class Repairer:
 
         # Up to the first change, the two models are the same.
         start = min(edited[0], min(removed))
-        dense = Cursor.at_start(self._spans, windows)
+        dense = ActivationCache.at_start(self._runner, windows)
         dense.advance_to(start)
         pruned = dense.copy()
         for block, following in itertools.pairwise([*kept, depth]):

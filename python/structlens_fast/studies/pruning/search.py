@@ -1,7 +1,8 @@
-"""Searches for the blocks whose removal departs least from the dense model.
+"""Choose the blocks to remove: by influence, by SLEB, or by a search for the least KL divergence.
 
-Blocks go one in a round. Only a shortlist is tried in each, by what a block cost when it was last
-tried. That set then meets those that the metrics propose, and the best tries some swaps.
+The search removes one block per round. Each round retests the few blocks that were cheapest when
+last measured, and removes the best. The result is compared with each metric's choice, and the
+winner is improved by swapping single blocks.
 """
 
 from __future__ import annotations
@@ -10,10 +11,23 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from structlens_fast.feedback import Progress
-from structlens_fast.studies.pruning.journal import Journal
-from structlens_fast.studies.pruning.trials import Score, Trials
+import numpy as np
 
+from structlens_fast._types import Floats
+from structlens_fast.feedback import Progress
+from structlens_fast.models.layer_reader import LayerReader
+from structlens_fast.models.partial_forward import BlockRunner
+from structlens_fast.models.predictor import Predictor
+from structlens_fast.models.types import Windows
+from structlens_fast.runs.batches import batched_windows
+from structlens_fast.runs.run import Run
+from structlens_fast.stats import mean_of_defined
+from structlens_fast.studies.pruning.activation_cache import ActivationCache
+from structlens_fast.studies.pruning.candidates import CandidateScore, CandidateScorer
+from structlens_fast.studies.pruning.journal import Journal
+from structlens_fast.studies.shared.pipeline import ComparisonOptions, compare_layers
+
+_SLEB_WINDOWS = 4
 Blocks: TypeAlias = tuple[int, ...]
 
 _SHORTLIST = 6
@@ -23,13 +37,55 @@ _SHORTLIST_OF_A_SWAP = 4
 _PATTERN_IS_WORTH = 1.15
 
 
+def mean_influence(
+    reader: LayerReader, windows: Windows, metrics: tuple[str, ...], run: Run
+) -> dict[str, Floats]:
+    """Measure each block's mean influence on the windows, by each metric."""
+    method = ComparisonOptions(metrics, adjacent=True, threads=run.threads)
+    samples = []
+    for rows in batched_windows(reader.model, windows):
+        samples += [comparison.influence() for comparison in compare_layers(reader, rows, method)]
+        run.progress("influence", len(samples), len(windows))
+    return {metric: mean_of_defined([sample[metric] for sample in samples]) for metric in metrics}
+
+
+def lowest(scores: Floats, count: int, barred: Collection[int]) -> list[int]:
+    """Return the `count` blocks with the lowest scores, other than the `barred` ones."""
+    ascending = np.argsort(scores, kind="stable").tolist()
+    return sorted([block for block in ascending if block not in barred][:count])
+
+
+def sleb(
+    runner: BlockRunner,
+    predictor: Predictor,
+    windows: Windows,
+    count: int,
+    barred: Collection[int],
+    progress: Progress,
+) -> list[int]:
+    """Choose blocks as SLEB does: in each round, the one whose removal gives the least loss."""
+    start = ActivationCache.at_start(runner, windows[:_SLEB_WINDOWS])
+    removed: list[int] = []
+    for done in range(count):
+        cache = start.copy()
+        losses = {}
+        for block in sorted(set(range(runner.depth)) - {*removed, *barred}):
+            cache.advance_without(block, removed)
+            losses[block] = cache.mean_loss(predictor, without=[*removed, block])
+        removed.append(min(losses, key=losses.__getitem__))
+        progress("SLEB", done + 1, count)
+    return sorted(removed)
+
+
 def _set_of(blocks: Iterable[int]) -> Blocks:
     return tuple(sorted(blocks))
 
 
 @dataclass(frozen=True)
 class Rules:
-    """Which blocks may go, whether the model can lose a set, and whether that keeps its pattern."""
+    """The blocks that may be removed, and tests of whether a set is possible and keeps the
+    attention pattern.
+    """
 
     removable: list[int]
     is_possible: Callable[[Blocks], bool]
@@ -38,7 +94,7 @@ class Rules:
 
 @dataclass
 class Search:
-    """One search.
+    """A search for the set of blocks whose removal costs least.
 
     Attributes
     ----------
@@ -48,31 +104,33 @@ class Search:
         For each set of the wanted size that was measured, what proposed it.
     """
 
-    trials: Trials
+    scorer: CandidateScorer
     rules: Rules
     journal: Journal
     progress: Progress
-    alone: dict[int, Score] = field(default_factory=dict)
+    alone: dict[int, CandidateScore] = field(default_factory=dict)
     proposers: dict[Blocks, list[str]] = field(default_factory=dict)
     _added_costs: dict[int, float] = field(default_factory=dict)
 
-    def score(self, blocks: Blocks) -> Score:
-        return Score(*self.journal.recall(f"{blocks}", lambda: self.trials.score(blocks)))
+    def score(self, blocks: Blocks) -> CandidateScore:
+        return CandidateScore(*self.journal.recall(f"{blocks}", lambda: self.scorer.score(blocks)))
 
-    def _with_one_more(self, removed: Blocks, blocks: Collection[int]) -> dict[int, Score]:
+    def _with_one_more(self, removed: Blocks, blocks: Collection[int]) -> dict[int, CandidateScore]:
         ascending = sorted(blocks)
         scores = self.journal.recall(
             f"{removed} and one of {ascending}",
-            lambda: self.trials.with_one_more(removed, ascending, self.progress),
+            lambda: self.scorer.with_one_more(removed, ascending, self.progress),
         )
-        return {block: Score(*score) for block, score in zip(ascending, scores, strict=True)}
+        return {
+            block: CandidateScore(*score) for block, score in zip(ascending, scores, strict=True)
+        }
 
     def _shortlist(self, without: Collection[int], length: int) -> list[int]:
         others = [block for block in self.rules.removable if block not in without]
         return sorted(others, key=self._added_costs.__getitem__)[:length]
 
     def rounds(self, most: int, max_kl: float | None) -> Blocks:
-        """Up to `most` blocks, and with `max_kl` only as many as stay within it."""
+        """Remove up to `most` blocks greedily. With `max_kl`, stop before the KL passes it."""
         removed: Blocks = ()
         cost = 0.0
         self.progress("search", 0, most)
@@ -98,7 +156,7 @@ class Search:
         return min(sets, key=lambda blocks: self.score(blocks).cost)
 
     def _enter_a_run(self, count: int) -> None:
-        """Where only whole periods can go, or keep the pattern, a run of neighbours often does."""
+        """Add the cheapest run of consecutive blocks as a candidate. It often keeps the pattern."""
         removable = self.rules.removable
         runs = [tuple(range(first, first + count)) for first in removable]
         runs = [run for run in runs if set(run) <= set(removable)]
@@ -109,7 +167,7 @@ class Search:
             self._enter(best, "a run")
 
     def _try_swaps(self) -> None:
-        """Puts back each of the dearest blocks, for the best of some others."""
+        """Add candidates in which one of the costliest removed blocks is swapped for another."""
         start = self._cheapest(self.proposers)
         for dear in sorted(start, key=self._added_costs.__getitem__, reverse=True)[:_SWAPS]:
             best = self._cheapest(self.proposers)
@@ -123,7 +181,7 @@ class Search:
             )
 
     def choose(self, found: Blocks, seeds: Mapping[str, Blocks], max_kl: float | None) -> Blocks:
-        """The best of the set `found` in the rounds, the `seeds` of its size, and some swaps."""
+        """Return the best of the greedy set `found`, the metrics' sets `seeds`, and some swaps."""
         for name, blocks in {"rounds": found, **seeds}.items():
             self._enter(blocks, name)
         if not any(self.rules.keeps_pattern(blocks) for blocks in self.proposers):

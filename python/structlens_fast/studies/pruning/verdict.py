@@ -1,4 +1,4 @@
-"""What a pruning lost and gained, on data that neither the search nor the repair saw."""
+"""Evaluate a pruned model against the dense one, on data that no search or repair saw."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ import numpy as np
 
 from structlens_fast._types import JsonObject
 from structlens_fast.feedback import notice
-from structlens_fast.layers.intervals import pooled_band
-from structlens_fast.models.anatomy import weight_count
+from structlens_fast.models.architecture import weight_count
+from structlens_fast.models.generation import cache_bytes_per_token
 from structlens_fast.models.loading import Loaded
 from structlens_fast.models.predictor import Predictor
-from structlens_fast.models.scoring import cache_bytes_per_token
 from structlens_fast.models.types import Ids, Windows
-from structlens_fast.studies.scoring.outcomes import item_logits, outcome_of, right_answers
-from structlens_fast.studies.scoring.probes import PRACTISED, UNSEEN, Item, Probes
+from structlens_fast.stats import pooled_interval
+from structlens_fast.studies.scoring.probes import PRACTISED, UNSEEN, ProbeItem, Probes
+from structlens_fast.studies.scoring.task import item_logits, outcome_of, right_answers
 
 _ITEMS_PER_TASK = 8
 _TIMED_STEPS = 16
@@ -26,9 +26,9 @@ _COLLAPSE = 0.5
 
 
 def _estimate(sums: list[float], counts: list[int]) -> list[float | None]:
-    """The mean per token, and its 95% interval over the items. JSON has no NaN."""
-    band = pooled_band(np.array(sums, dtype=np.float64), np.array(counts))
-    return [float(value) if np.isfinite(value) else None for value in band]
+    """Return the mean per token and its 95% interval over the items, with None for NaN."""
+    interval = pooled_interval(np.array(sums, dtype=np.float64), np.array(counts))
+    return [float(value) if np.isfinite(value) else None for value in interval]
 
 
 def _share(sums: list[float], counts: list[int]) -> list[float | None]:
@@ -41,17 +41,17 @@ def _perplexity(losses: list[float], counts: list[int]) -> list[float | None]:
     return [float(value) if np.isfinite(value) else None for value in values]
 
 
-def accuracy(predictor: Predictor, items: list[Item]) -> list[float | None]:
-    right = [float(right_answers(predictor, item)) for item in items]
+def accuracy(predictor: Predictor, items: list[ProbeItem]) -> list[float | None]:
+    right = [float(right_answers(item, item_logits(predictor, item))) for item in items]
     return _share(right, [len(item.scored) for item in items])
 
 
-def verdict_items(probes: Probes, task: str) -> list[Item]:
+def verdict_items(probes: Probes, task: str) -> list[ProbeItem]:
     return probes.draw(task, _ITEMS_PER_TASK, "verdict")
 
 
 def _tokens_per_second(predictor: Predictor, prompt: Ids) -> float:
-    """Of generating one row. The median step ignores a first one that warms up."""
+    """Time the generation of one row, by the median step."""
     step = predictor.read([prompt[:1]], 1, keep=True)
     seconds = []
     for token in prompt[1 : 1 + _TIMED_STEPS]:
@@ -63,8 +63,8 @@ def _tokens_per_second(predictor: Predictor, prompt: Ids) -> float:
 
 
 @dataclass
-class Judge:
-    """Make one while the model is dense, and ask it after the pruning."""
+class PruningEvaluator:
+    """Measures the dense model when it is constructed, and the pruned one in `verdict`."""
 
     loaded: Loaded
     windows: Windows
@@ -72,7 +72,7 @@ class Judge:
     probes: Probes
 
     def __post_init__(self) -> None:
-        self._text = [Item.of_text(ids) for ids in self.windows]
+        self._text = [ProbeItem.of_text(ids) for ids in self.windows]
         tasks = {task: verdict_items(self.probes, task) for task in (*PRACTISED, UNSEEN)}
         self._tasks = {task: items for task, items in tasks.items() if items}
         predictor = self.loaded.predictor
@@ -96,7 +96,7 @@ class Judge:
         }
 
     def verdict(self) -> tuple[JsonObject, dict[str, float]]:
-        """The measures, and apart from them the tokens per second, which no two runs share."""
+        """Measure the pruned model. Return the reproducible measures, and the speeds apart."""
         predictor = Predictor(self.loaded.given)
         outcomes = [
             outcome_of(item, item_logits(predictor, item), dense)

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from structlens_fast.data.corpus import Corpus, answered
 from structlens_fast.data.prompts import FewShot, few_shot_prompts
+from structlens_fast.models.generation import PrefixReader, greedy, summed_loss
 from structlens_fast.models.loading import Loaded
-from structlens_fast.models.scoring import PrefixReader, greedy, summed_loss
-from structlens_fast.models.text.encoder import Encoder, common_start
 from structlens_fast.models.text.readable import decode
+from structlens_fast.models.text.tokenizer import PromptTokenizer, common_start
 from structlens_fast.models.types import Ids
-from structlens_fast.studies.scoring.task import ItemScore, Protocol, Task
+from structlens_fast.studies.scoring.task import ItemScore, ScoringOptions, Task
 
 # A label may come after spaces, brackets or markup, and after the word that the prompt ends in.
 _LABEL = re.compile(r"[\W_]*(?:Answer[\W_]+)?([A-Z])(?![A-Za-z])")
@@ -37,18 +37,18 @@ class _Solved(NamedTuple):
         return _Solved(ids, moved(self.question_start), moved(self.label_start), self.label)
 
 
-def _solve(encoder: Encoder, prompt: FewShot) -> _Solved:
+def _solve(prompt_tokenizer: PromptTokenizer, prompt: FewShot) -> _Solved:
     label = prompt.question.answer_label
-    rendered = encoder.render(prompt.text)
+    rendered = prompt_tokenizer.render(prompt.text)
     shots = rendered[: max(rendered.text.rfind(prompt.asked), 0)]
-    ids = encoder.opening(rendered + (label if rendered.is_chat else f" {label}"))
-    question_start = common_start(encoder.opening(shots), ids)
-    label_start = common_start(encoder.opening(rendered), ids)
+    ids = prompt_tokenizer.encode_prompt(rendered + (label if rendered.is_chat else f" {label}"))
+    question_start = common_start(prompt_tokenizer.encode_prompt(shots), ids)
+    label_start = common_start(prompt_tokenizer.encode_prompt(rendered), ids)
     return _Solved(ids, question_start, label_start, label)
 
 
 def _written_answer(loaded: Loaded, reader: PrefixReader, item: _Solved, first: int) -> str:
-    """The model's greedy answer, which starts with the token `first`, as far as a label."""
+    """Generate greedily from the token `first`, until the text has a label or cannot get one."""
     text = decode(loaded.tokenizer, [first])
     if not _MAY_LEAD_TO_A_LABEL.fullmatch(text):
         return text
@@ -63,12 +63,19 @@ def _written_answer(loaded: Loaded, reader: PrefixReader, item: _Solved, first: 
     return text
 
 
-def question_task(loaded: Loaded, corpus: Corpus, protocol: Protocol) -> Task:
-    encoder = Encoder.of(loaded, protocol.wording.answering_at_once())
-    prompts = few_shot_prompts(answered(corpus), protocol.shots, protocol.samples, protocol.seed)
-    whole = [_solve(encoder, prompt) for prompt in prompts]
-    encoder.notice_lost_starts([solved.ids for solved in whole])
-    items = [solved.without(encoder.cut_span(solved.ids, protocol.chat)) for solved in whole]
+def question_task(loaded: Loaded, corpus: Corpus, scoring_options: ScoringOptions) -> Task:
+    prompt_tokenizer = PromptTokenizer.of(
+        loaded, scoring_options.prompt_options.answering_at_once()
+    )
+    prompts = few_shot_prompts(
+        answered(corpus), scoring_options.shots, scoring_options.samples, scoring_options.seed
+    )
+    whole = [_solve(prompt_tokenizer, prompt) for prompt in prompts]
+    prompt_tokenizer.notice_lost_starts([solved.ids for solved in whole])
+    items = [
+        solved.without(prompt_tokenizer.cut_span(solved.ids, scoring_options.chat))
+        for solved in whole
+    ]
     reader = PrefixReader(loaded.predictor)
 
     def score(index: int) -> ItemScore:

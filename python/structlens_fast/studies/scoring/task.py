@@ -1,4 +1,4 @@
-"""What a model is asked, whatever the kind of data."""
+"""What all scoring tasks share: their options, and the scores of one item."""
 
 from __future__ import annotations
 
@@ -7,19 +7,60 @@ from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
+from structlens_fast._arrays import slices
 from structlens_fast._checks import as_count
 from structlens_fast._types import JsonObject
-from structlens_fast.models.text.encoder import Wording
+from structlens_fast.models.generation import summed_loss, token_kl
+from structlens_fast.models.predictor import Predictor
+from structlens_fast.models.text.tokenizer import PromptOptions
 from structlens_fast.runs.batches import Batch, one_by_one
-from structlens_fast.storage.results_folder import Record, pack_json
-from structlens_fast.studies.scoring.probes import Item
+from structlens_fast.runs.results_folder import Record, pack_json
+from structlens_fast.studies.scoring.probes import ProbeItem
 
+_ROWS_AT_ONCE = 256  # tokens whose logits are widened to float32
 _LONGEST_EXAMPLE = 80  # characters
 
 
+class Outcome(NamedTuple):
+    """Sums over an item's scored `tokens`. `kl` is KL(dense || model), in nats."""
+
+    tokens: int
+    loss: float
+    kl: float
+    agreeing: int
+
+
+def item_logits(predictor: Predictor, item: ProbeItem) -> torch.Tensor:
+    """Return the logits [scored tokens, vocabulary] that predict the item's scored tokens."""
+    first = item.scored[0]
+    logits = predictor.read([item.ids], len(item.ids) - first + 1).logits[0]
+    return logits[[at - first for at in item.scored]]
+
+
+def targets_of(item: ProbeItem) -> list[int]:
+    return [item.ids[at] for at in item.scored]
+
+
+def right_answers(item: ProbeItem, logits: torch.Tensor) -> int:
+    """Count the scored tokens that are the top prediction in `logits`."""
+    return int((logits.argmax(-1).cpu() == torch.tensor(targets_of(item))).sum())
+
+
+def outcome_of(item: ProbeItem, logits: torch.Tensor, dense: torch.Tensor) -> Outcome:
+    kl = 0.0
+    agreeing = 0
+    for rows in slices(len(logits), _ROWS_AT_ONCE):
+        wanted = dense[rows].to(logits.device).float().log_softmax(-1)
+        found = logits[rows].float().log_softmax(-1)
+        kl += float(token_kl(wanted, found).sum())
+        agreeing += int((wanted.argmax(-1) == found.argmax(-1)).sum())
+    return Outcome(len(logits), summed_loss(logits, targets_of(item)), kl, agreeing)
+
+
 @dataclass(frozen=True)
-class Protocol:
+class ScoringOptions:
     """The options that decide what a model is asked. They are the arguments of `evaluate`."""
 
     shots: int = 5
@@ -41,8 +82,8 @@ class Protocol:
             as_count(self.max_tokens, "max_tokens", minimum=2)
 
     @property
-    def wording(self) -> Wording:
-        return Wording(self.chat, self.chat_options, self.max_tokens)
+    def prompt_options(self) -> PromptOptions:
+        return PromptOptions(self.chat, self.chat_options, self.max_tokens)
 
     def settings(self) -> JsonObject:
         settings = asdict(self)
@@ -50,7 +91,7 @@ class Protocol:
         for name in ("kl", "probes"):  # a folder from before these options must still resume
             if not settings[name]:
                 del settings[name]
-        return settings | self.wording.settings()
+        return settings | self.prompt_options.settings()
 
 
 class ItemScore(NamedTuple):
@@ -80,7 +121,7 @@ class Task(NamedTuple):
     inputs: Sequence[object]
     batches: list[Batch]
     score: Callable[[Batch], list[ItemScore]]
-    predicted: Sequence[Item] = ()
+    predicted: Sequence[ProbeItem] = ()
 
     @classmethod
     def item_by_item(cls, inputs: Sequence[object], score: Callable[[int], ItemScore]) -> Task:

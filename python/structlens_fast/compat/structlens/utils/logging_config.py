@@ -14,7 +14,7 @@ def setup_logging(
     log_file: str | None = None,
     log_format: str = "%(asctime)s %(name)s %(levelname)s %(message)s",
 ) -> None:
-    """Sends the root logger to the console, and appends it to `log_file` if given."""
+    """Send the root logger to the console, and append it to `log_file` if that is given."""
     handlers: list[logging.Handler] = [logging.StreamHandler()]
     if log_file is not None:
         handlers.append(logging.FileHandler(log_file, encoding="utf-8"))

@@ -1,1 +1,0 @@
-"""What each study returns and stores, with its statistics. NumPy and SciPy only."""

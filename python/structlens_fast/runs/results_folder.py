@@ -1,0 +1,236 @@
+"""A results folder: manifest.json, and one .npz record for each finished sample. No pickle."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from structlens_fast._types import Array, JsonObject, PathLike
+from structlens_fast.about import WRITTEN_BY, is_written_by_us
+from structlens_fast.feedback import notice
+from structlens_fast.runs.atomic_write import (
+    FolderFormat,
+    check_target,
+    matching_files,
+    read_marker,
+    staged_file,
+    staged_folder,
+    write_json,
+)
+from structlens_fast.runs.resume import check_same_run
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+#: A run that is made of several runs keeps each in a results folder under this one.
+PARTS = "parts"
+
+#: One sample's arrays, by name.
+Record: TypeAlias = dict[str, Array]
+
+_SAMPLE_NUMBER = "[0-9]" * 6
+# What each kind's report draws into the folder. It goes with the results that it was drawn from.
+_FIGURES = {
+    "analysis": ("overview", "contiguity", "edge_kinds"),
+    "confidence": ("confidence",),
+    "diff": ("layer_changes", "profiles", "islands"),
+    "syntax": ("uuas",),
+    "dynamics": ("trajectories", "depths", "kappa", "pooled_trajectories", "pooled_depths"),
+}
+_TABLES = {
+    "analysis": (
+        "influence",
+        "islands",
+        "consistency",
+        "sample_islands",
+        "subtrees",
+        "layers",
+        "similarity",
+        "island_contrast",
+        "edge_kinds",
+        "curve_intervals",
+        "rank_stability",
+        "block_ranks",
+        "sample_sources",
+        "cautions",
+    ),
+    "confidence": ("blocks", "correlations", "curve_intervals"),
+    "dynamics": ("sets", "borders", "questions"),
+    "diff": (
+        "layer_changes",
+        "changed_tokens",
+        "changed_samples",
+        "island_contrast",
+        "curve_intervals",
+        "similarity",
+    ),
+    "syntax": ("uuas", "uuas_by_relation", "uuas_by_length", "curve_intervals"),
+    "evaluation": ("results", "summaries", "scores"),
+}
+
+
+def _own_files(folder: Path) -> list[Path]:
+    manifest = read_marker(folder / MANIFEST)
+    if not is_written_by_us(manifest):  # other programs write a manifest.json too
+        return []
+    kind = Store.open(folder).kind
+    patterns = [MANIFEST, f"samples/{_SAMPLE_NUMBER}.npz", "report.html"]
+    patterns += [f"trees/{_SAMPLE_NUMBER}.{suffix}" for suffix in ("json", "conllu")]
+    patterns += [f"tables/{name}.csv" for name in _TABLES.get(kind, ())]
+    for name in _FIGURES.get(kind, ()):
+        patterns += [f"{name}.png", f"{name}.pdf"]
+    files = matching_files(folder, patterns)
+    for part in folder.glob(f"{PARTS}/*"):
+        files += _own_files(part)
+    return files
+
+
+RESULTS_FOLDER = FolderFormat(MANIFEST, _own_files)
+
+
+def pack_json(value: object) -> Array:
+    """Encode a value as JSON in a byte array. NumPy's own strings would lose trailing NULs."""
+    return np.frombuffer(json.dumps(value).encode(), dtype=np.uint8)
+
+
+def unpack_json(array: Array) -> Any:  # noqa: ANN401 (as json.loads)
+    return json.loads(array.tobytes())
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """A run's kind, settings, number of samples and provenance."""
+
+    kind: str
+    settings: JsonObject
+    count: int
+    provenance: JsonObject = field(default_factory=dict, compare=False)
+
+    def entries(self) -> JsonObject:
+        """Return the settings that must match for a run to be resumed."""
+        return {"kind": self.kind, "samples": self.count, **self.settings}
+
+
+@dataclass(frozen=True)
+class Store:
+    """A results folder, which may be incomplete."""
+
+    path: Path
+    manifest: Manifest
+
+    @property
+    def kind(self) -> str:
+        return self.manifest.kind
+
+    @classmethod
+    def open(cls, folder: PathLike) -> Store:
+        path = Path(folder)
+        if not (path / MANIFEST).is_file():
+            raise FileNotFoundError(f"{path} is not a results folder: it has no {MANIFEST}")
+        try:
+            stored = json.loads((path / MANIFEST).read_bytes())
+            version = int(stored["format_version"])
+            if version <= FORMAT_VERSION:
+                manifest = Manifest(
+                    kind=str(stored["kind"]),
+                    settings=dict(stored["settings"]),
+                    count=int(stored["samples"]),
+                    provenance=dict(stored.get("provenance", {})),
+                )
+                return cls(path, manifest)
+        except (ValueError, KeyError, TypeError, OverflowError) as error:
+            raise ValueError(f"{path / MANIFEST} is damaged: {error!r}") from error
+        raise ValueError(f"{path} has format version {version}; upgrade structlens-fast to read it")
+
+    @classmethod
+    def resume(cls, folder: PathLike, manifest: Manifest) -> Store:
+        """Start a run in a new folder, or continue the same run in an existing one."""
+        if not Path(folder, MANIFEST).is_file():
+            save_records(folder, Contents(manifest, []))
+        store = cls.open(folder)
+        check_same_run(folder, store.manifest.entries(), manifest.entries())
+        _notice_other_versions(store.manifest, manifest)
+        return store
+
+    def _file(self, index: int) -> Path:
+        return self.path / "samples" / f"{index:06d}.npz"
+
+    def has(self, index: int) -> bool:
+        return self._file(index).exists()
+
+    def write(self, index: int, record: Record) -> None:
+        self._file(index).parent.mkdir(exist_ok=True)
+        with staged_file(self._file(index)) as staging, staging.open("wb") as file:
+            np.savez_compressed(file, **record)  # type: ignore[arg-type]
+
+    def read(self, index: int) -> Record:
+        try:
+            with self._file(index).open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+                return dict(arrays)
+        except Exception as error:  # zipfile, zlib and NumPy each raise several types
+            raise ValueError(
+                f"{self._file(index)} is damaged ({error}); delete it and repeat the run"
+            ) from error
+
+    @property
+    def is_complete(self) -> bool:
+        return all(self.has(index) for index in range(self.manifest.count))
+
+    def read_all(self) -> list[Record]:
+        count = self.manifest.count
+        if count < 1:
+            raise ValueError(f"{self.path / MANIFEST} is damaged: it lists no samples")
+        if not self.is_complete:
+            done = len(list(self.path.glob("samples/*.npz")))
+            raise ValueError(
+                f"{self.path} is incomplete: it has {done} of {count} samples; "
+                "repeat the run with this folder to finish it"
+            )
+        return [self.read(index) for index in range(count)]
+
+
+def _notice_other_versions(begun: Manifest, now: Manifest) -> None:
+    earlier = dict(begun.provenance.get("versions", {}))
+    for package, version in now.provenance.get("versions", {}).items():
+        if package != "system" and earlier.get(package, version) != version:
+            notice(
+                f"this run was begun with {package} {earlier[package]}, which its manifest names, "
+                f"and goes on with {version}"
+            )
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a results folder holds: the first `records` of a run, and the runs that are `parts`."""
+
+    manifest: Manifest
+    records: Sequence[Record]
+    parts: Mapping[str, Contents] = field(default_factory=dict)
+
+    def write(self, folder: Path) -> None:
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            "written_by": WRITTEN_BY,
+            "kind": self.manifest.kind,
+            "samples": self.manifest.count,
+            "settings": self.manifest.settings,
+            "provenance": self.manifest.provenance,
+        }
+        folder.mkdir(parents=True, exist_ok=True)
+        write_json(folder / MANIFEST, manifest)
+        store = Store(folder, self.manifest)
+        for index, record in enumerate(self.records):
+            store.write(index, record)
+        for name, part in self.parts.items():
+            part.write(folder / PARTS / name)
+
+
+def save_records(folder: PathLike, contents: Contents, *, overwrite: bool = False) -> None:
+    """Write a complete results folder."""
+    check_target(folder, RESULTS_FOLDER, overwrite)
+    with staged_folder(folder, RESULTS_FOLDER) as staging:
+        contents.write(staging)

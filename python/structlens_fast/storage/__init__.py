@@ -1,1 +1,0 @@
-"""Safe writes, and the folders that hold results, lenses and pruned models."""

@@ -1,0 +1,191 @@
+"""The report of an analysis."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+
+from structlens_fast.feedback import Progress
+from structlens_fast.report import islands
+from structlens_fast.report.page import Report
+from structlens_fast.report.tables import Row, Table, interval_rows, spaced
+from structlens_fast.stats import Interval, Stability, correlation, rank_stability
+from structlens_fast.studies.analysis import figures, tables
+from structlens_fast.studies.analysis.cautions import Outlier, find_outlier, find_shared_start
+from structlens_fast.studies.analysis.exports import analysis_data, conllu, viewer_json
+from structlens_fast.studies.analysis.result import Analysis
+from structlens_fast.studies.analysis.structure import (
+    Clustering,
+    Structure,
+    StructureOptions,
+    study_structure,
+)
+from structlens_fast.studies.analysis.tables import describe_layers
+
+
+def contrast_table(structure: Structure) -> Table:
+    rows: list[Row] = []
+    consistency = {name: run.consistency() for name, run in structure.runs.items()}
+    for metric in structure.analysis.metrics:
+        for name, run in structure.runs.items():
+            if metric in run.contrasts:
+                ari = consistency[name][Clustering(metric, structure.options.k)].ari
+                rows.append([metric, name, ari, *islands.contrast_cells(run.contrasts[metric])])
+    return Table(
+        f"Island contrast, k = {structure.options.k}",
+        ["metric", "run", "ARI", *islands.CONTRAST_COLUMNS],
+        rows,
+        islands.WHAT_CONTRAST_IS,
+    )
+
+
+def island_verdict(structure: Structure) -> str:
+    """Say in words whether the islands are real, by Edge-Edit if that was computed."""
+    if not structure.contrasts:
+        return islands.UNTESTED
+    metric = list(structure.contrasts)[-1]
+    controls = {
+        name: control.contrasts[metric]
+        for name, control in structure.controls.items()
+        if metric in control.contrasts
+    }
+    return islands.contrast_sentence(metric, structure.contrasts[metric], controls)
+
+
+def interval_table(structure: Structure) -> Table:
+    rows: list[Row] = []
+    for name, run in structure.runs.items():
+        influences = run.analysis.influence_intervals
+        intervals: dict[str, Interval] = {
+            f"{metric} influence": influences[metric] for metric in influences
+        }
+        rows += [
+            [name, *row] for row in interval_rows(intervals | run.curves | run.analysis.edge_kinds)
+        ]
+    return Table(
+        "Every curve, with its 95% interval over the samples",
+        ["run", "curve", "block or layer", "mean", "low", "high"],
+        rows,
+    )
+
+
+def stabilities(structure: Structure) -> dict[str, Stability]:
+    found = {}
+    for metric in structure.analysis.metrics:
+        influences = [sample.influence[metric] for sample in structure.analysis.samples]
+        stability = rank_stability(influences, structure.options.seed)
+        if stability is not None:
+            found[metric] = stability
+    return found
+
+
+def stability_table(structure: Structure, by_metric: Mapping[str, Stability]) -> Table:
+    analysis = structure.analysis
+    rows: list[Row] = []
+    for metric, stability in by_metric.items():
+        with_controls = [
+            correlation(analysis.influence[metric], control.influence[metric], of_ranks=True)
+            for control in analysis.controls.values()
+        ]
+        own = [metric, stability.spearman, stability.lowest_kept]
+        rows.append([*own, *(each.coefficient for each in with_controls)])
+    columns = ["metric", "Spearman with a resample", "lowest quarter kept"]
+    return Table(
+        "Stability of the ranking of blocks",
+        columns + [f"Spearman with {name}" for name in analysis.controls],
+        rows,
+        "Means over resamples of the samples. Near 1, other samples would give the same ranking.",
+    )
+
+
+def rank_table(by_metric: Mapping[str, Stability]) -> Table:
+    intervals = {
+        metric: Interval(each.ranks, each.low, each.high) for metric, each in by_metric.items()
+    }
+    return Table(
+        "Each block's rank by influence, and its range in 95% of the resamples",
+        ["metric", "block", "rank", "low", "high"],
+        interval_rows(intervals),
+        "Rank 1 has the least influence.",
+    )
+
+
+def _outlier_caution(outlier: Outlier, is_of_a_model: bool) -> str:
+    token = "One token of each sample" if outlier.position is None else f"Token {outlier.position}"
+    sentences = [
+        f"{token} holds up to {outlier.peak_share:.0%} of the variance in "
+        f"{describe_layers(outlier.layers)}, so CKA there is mostly about it."
+    ]
+    if outlier.blocks:
+        sentences.append(f"So is the influence of these blocks: {spaced(outlier.blocks)}.")
+    if outlier.position == 0:
+        sentences.append("As the root, it can drive Cos-Struct too.")
+    if not is_of_a_model:
+        sentences.append("Leave it out of the states.")
+    elif outlier.position == 0:
+        sentences.append("--select content leaves it out.")
+    else:
+        sentences.append("A function as select= can leave it out.")
+    return " ".join(sentences)
+
+
+def caution_table(structure: Structure) -> Table:
+    analysis = structure.analysis
+    rows: list[Row] = []
+    outlier = find_outlier(analysis.samples)
+    if outlier and {"cka", "cos-struct"}.intersection(analysis.metrics):
+        rows.append(["one token", _outlier_caution(outlier, analysis.is_of_a_model)])
+    shared = find_shared_start(structure)
+    if shared:
+        caution = (
+            f"{shared.tokens:.0%} of the tokens and {shared.subtrees:.0%} of the top subtrees lie "
+            "in a start that another sample has too, such as the shots of a prompt. The samples "
+            "then agree whatever the model does, and the intervals are too narrow."
+        )
+        if analysis.settings.get("select") != "last":
+            caution += " --select last keeps only the question, or a chat's last turn."
+        rows.append(["shared start", caution])
+    return Table("Cautions", ["cause", "caution"], rows)
+
+
+def build(analysis: Analysis, options: dict[str, int], progress: Progress) -> Report:
+    structure = study_structure(analysis, StructureOptions.from_keywords(options), progress)
+    by_metric = stabilities(structure)
+    all_tables = {
+        "influence": tables.influence_table(analysis),
+        "islands": tables.island_table(structure, island_verdict(structure)),
+        "consistency": tables.consistency_table(structure),
+        "sample_islands": tables.sample_island_table(structure),
+        "subtrees": tables.subtree_table(structure),
+        "layers": tables.layer_table(structure),
+        "similarity": tables.similarity_table(analysis),
+        "island_contrast": contrast_table(structure),
+        "edge_kinds": tables.edge_table(analysis),
+        "curve_intervals": interval_table(structure),
+        "rank_stability": stability_table(structure, by_metric),
+        "block_ranks": rank_table(by_metric),
+        "sample_sources": tables.source_table(analysis),
+        "cautions": caution_table(structure),
+    }
+    summary = ["influence", "islands"]
+    if len(analysis.samples) > 1:
+        summary += ["island_contrast", "consistency", "rank_stability"]
+    summary.append("cautions")
+    return Report(
+        title=analysis.settings["model"],
+        settings=analysis.settings,
+        figures={
+            "overview": figures.overview(structure),
+            "contiguity": figures.contiguity(structure),
+            "edge_kinds": figures.edge_kinds(structure),
+        },
+        tables=all_tables,
+        summary=[name for name in summary if all_tables[name].rows],
+        template="explorer.html",
+        data=analysis_data(structure),
+        extra_files={
+            f"trees/{index:06d}.{suffix}": partial(write, sample)
+            for index, sample in enumerate(analysis.samples)
+            for suffix, write in (("json", viewer_json), ("conllu", conllu))
+        },
+    )

@@ -1,0 +1,201 @@
+"""What `analyze` returns."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from structlens_fast._types import Floats, Heads, Integers, JsonObject
+from structlens_fast.layers.curves import EdgeCurves, edge_curves
+from structlens_fast.layers.metrics import as_metrics
+from structlens_fast.layers.similarity import influence_of
+from structlens_fast.runs.results_folder import Record, pack_json, unpack_json
+from structlens_fast.stats import Interval, mean_interval, mean_of_defined
+from structlens_fast.studies.base import Result
+from structlens_fast.trees.heads import as_trees
+
+_TOKENS_IN_REPR = 8
+_OPTIONAL_ARRAYS = ("positions", "token_ids", "outliers")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sample:
+    """One text's trees and the similarities of its layers.
+
+    Attributes
+    ----------
+    tokens : list of str
+        Readable pieces. A character split over several tokens is given to the first of them.
+        With a selection, the selected ones; with `unit="word"`, words.
+    heads : int32 array, shape [layers, tokens]
+    similarity : dict of float64 arrays, shape [layers, layers]
+        By metric. NaN where it was not computed.
+    source, id : str
+        The file or data set, and the record's own id or else its place.
+    positions, token_ids : int arrays, shape [tokens], or None
+        Where each token stood in the model's input, and its id. Words have no ids.
+    outliers : float64 array, shape [layers, 2], or None
+        Per layer, the token that lies farthest from the mean, and its share of the variance.
+    pieces : list of str, or None
+        The tokens as they run in the text, where that differs: with their spaces, say.
+    """
+
+    tokens: list[str]
+    heads: Heads
+    similarity: dict[str, Floats]
+    source: str = ""
+    id: str = ""
+    positions: Integers | None = None
+    token_ids: Integers | None = None
+    outliers: Floats | None = None
+    pieces: list[str] | None = None
+
+    @property
+    def running_text(self) -> list[str]:
+        """The tokens with their spaces, so that joining them gives the text."""
+        return self.tokens if self.pieces is None else self.pieces
+
+    @property
+    def labels(self) -> Sequence[Hashable]:
+        """The tokens' ids, or their strings if there are no ids. Copies of a token are equal."""
+        return self.tokens if self.token_ids is None else self.token_ids.tolist()
+
+    @property
+    def edge_kinds(self) -> EdgeCurves:
+        """The shares of each kind of edge in each layer, and the edges' median length."""
+        return edge_curves(self.heads, self.labels)
+
+    @property
+    def influence(self) -> dict[str, Floats]:
+        """Each block's influence, by metric."""
+        return {metric: influence_of(matrix) for metric, matrix in self.similarity.items()}
+
+    def __repr__(self) -> str:
+        start = "".join(self.tokens[:_TOKENS_IN_REPR])
+        return f"Sample({len(self.tokens)} tokens, {len(self.heads)} layers, {start!r}...)"
+
+    def to_record(self) -> Record:
+        record = {"tokens": pack_json(self.tokens), "heads": self.heads, **self.similarity}
+        record["origin"] = pack_json([self.source, self.id])
+        if self.pieces is not None:
+            record["pieces"] = pack_json(self.pieces)
+        for name in _OPTIONAL_ARRAYS:
+            if getattr(self, name) is not None:
+                record[name] = getattr(self, name)
+        return record
+
+    @classmethod
+    def from_record(cls, record: Record, metrics: tuple[str, ...]) -> Sample:
+        similarity = {metric: record[metric] for metric in metrics}
+        source, id = unpack_json(record["origin"]) if "origin" in record else ("", "")
+        arrays = {name: record.get(name) for name in _OPTIONAL_ARRAYS}
+        pieces = unpack_json(record["pieces"]) if "pieces" in record else None
+        tokens = unpack_json(record["tokens"])
+        return cls(tokens, record["heads"], similarity, source, id, pieces=pieces, **arrays)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Analysis(Result):
+    """The trees, similarities and influences of a model on some texts.
+
+    Attributes
+    ----------
+    samples : list of Sample
+    settings : dict
+        The model, its dtype and the options of the run.
+    controls : dict of Analysis
+        By name, the same analysis with one thing destroyed.
+    provenance : dict
+        The packages' `versions`, the model's commit in `revisions`, and the `command`.
+    """
+
+    samples: list[Sample]
+    settings: JsonObject
+    controls: dict[str, Analysis] = field(default_factory=dict)
+    provenance: JsonObject = field(default_factory=dict)
+
+    kind = "analysis"
+    required_settings = ("model", "metrics", "pairs")
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        return as_metrics(self.settings["metrics"])
+
+    @property
+    def is_of_a_model(self) -> bool:
+        """Whether `analyze` made this result, and not `analyze_states`."""
+        return "inputs" in self.settings
+
+    @cached_property
+    def similarity(self) -> dict[str, Floats]:
+        """The mean [layers, layers] similarity over the samples, by metric."""
+        return {
+            metric: mean_of_defined([sample.similarity[metric] for sample in self.samples])
+            for metric in self.metrics
+        }
+
+    @property
+    def influence(self) -> dict[str, Floats]:
+        """Each block's mean influence, by metric."""
+        return {metric: influence_of(matrix) for metric, matrix in self.similarity.items()}
+
+    @property
+    def influence_intervals(self) -> dict[str, Interval]:
+        """Each block's `mean` influence with its 95% interval (`low`, `high`), by metric."""
+        return {
+            metric: mean_interval(
+                [influence_of(sample.similarity[metric]) for sample in self.samples]
+            )
+            for metric in self.metrics
+        }
+
+    @cached_property
+    def edge_kinds(self) -> dict[str, Interval]:
+        """The curves of `Sample.edge_kinds`, as means with their intervals."""
+        by_curve = zip(*(sample.edge_kinds for sample in self.samples), strict=True)
+        return dict(zip(EdgeCurves._fields, map(mean_interval, by_curve), strict=True))
+
+    def _parts(self) -> dict[str, Analysis]:
+        return {
+            name: replace(control, settings={**control.settings, "control": name})
+            for name, control in self.controls.items()
+        }
+
+    def _with_stored_parts(self, folder: Path) -> Analysis:
+        return replace(self, controls=self._stored_controls(folder))
+
+    def _to_records(self) -> list[Record]:
+        return [sample.to_record() for sample in self.samples]
+
+    def __repr__(self) -> str:
+        return (
+            f"Analysis({self.settings['model']!r}, {len(self.samples)} samples, "
+            f"{len(self.samples[0].heads)} layers, metrics={list(self.metrics)})"
+        )
+
+    @classmethod
+    def from_records(cls, records: list[Record], settings: JsonObject) -> Analysis:
+        metrics = as_metrics(settings["metrics"])
+        return cls([Sample.from_record(record, metrics) for record in records], settings)
+
+    def check(self) -> None:
+        layers = len(self.samples[0].heads)
+        for index, sample in enumerate(self.samples):
+            as_trees(sample.heads)
+            shapes = {matrix.shape for matrix in sample.similarity.values()}
+            per_token = [sample.tokens, sample.positions, sample.token_ids, sample.pieces]
+            sizes = {(layers, len(each)) for each in per_token if each is not None}
+            has_all_outliers = sample.outliers is None or sample.outliers.shape == (layers, 2)
+            if (
+                sizes != {sample.heads.shape}
+                or shapes != {(layers, layers)}
+                or not has_all_outliers
+            ):
+                raise ValueError(f"the arrays of sample {index} differ in size")
+        shapes_of_trees = [sample.heads.shape for sample in self.samples]
+        for name, control in self.controls.items():
+            is_alike = [sample.heads.shape for sample in control.samples] == shapes_of_trees
+            if not is_alike or control.metrics != self.metrics:
+                raise ValueError(f"the control {name} is of another run")

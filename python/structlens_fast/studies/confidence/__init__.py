@@ -1,0 +1,1 @@
+"""`confidence`: correlate each block's influence with the effect of skipping it."""

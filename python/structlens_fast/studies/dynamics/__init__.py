@@ -1,0 +1,1 @@
+"""`dynamics`: follow the probabilities of answers through the layers."""

@@ -1,0 +1,1 @@
+"""`evaluate`: score models on questions, summaries and plain text."""

@@ -1,0 +1,215 @@
+"""Run a study's samples through a model, and again for each control."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+import torch
+
+from structlens_fast._types import Floats, JsonObject
+from structlens_fast.layers.baselines import RANDOM_WEIGHTS, SHUFFLED_TOKENS
+from structlens_fast.layers.curves import Dominance
+from structlens_fast.layers.similarity import LayerComparison
+from structlens_fast.models.edits import evaluating
+from structlens_fast.models.encoder_decoder import EncoderDecoderReader, open_reader
+from structlens_fast.models.layer_reader import LayerReader
+from structlens_fast.models.loading import Loaded, ModelChoice
+from structlens_fast.models.random_init import ModelSpec
+from structlens_fast.models.text.offsets import special_ids
+from structlens_fast.models.text.readable import decode, readable_pieces, running_pieces
+from structlens_fast.models.types import Ids, Tokenizer, Windows
+from structlens_fast.runs.batches import MAX_BATCH_TOKENS, Batch, has_accelerator, plan_batches
+from structlens_fast.runs.results_folder import Record
+from structlens_fast.runs.run import Run
+from structlens_fast.studies.analysis.result import Analysis, Sample
+from structlens_fast.studies.shared.nodes import Nodes
+from structlens_fast.studies.shared.pipeline import BatchComparison, ComparisonOptions
+from structlens_fast.studies.shared.samples import Encoded
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+#: Called with a sample's index and its next layer's states [nodes, width].
+OnStates: TypeAlias = Callable[[int, torch.Tensor], None]
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class LayerJob(Generic[R]):
+    """Inputs and settings without their model, so that a control can swap either."""
+
+    settings: JsonObject
+    run: Run
+    part: str | None
+
+    def run_on(self, reader: LayerReader | EncoderDecoderReader) -> R:
+        raise NotImplementedError
+
+    def with_shuffled_tokens(self, seed: int) -> Self:
+        raise NotImplementedError
+
+    def as_control(self, name: str, seed: int) -> Self:
+        """Return the same job, to be stored as a part of this one."""
+        settings = {**self.settings, "control": name, "seed": int(seed)}
+        return replace(self, settings=settings, run=self.run.part(name))
+
+
+def run_with_controls(
+    choice: ModelChoice,
+    run: Run,
+    prepare: Callable[[Loaded, Run], LayerJob[R]],
+    controls: tuple[str, ...],
+    seed: int,
+) -> tuple[R, dict[str, R]]:
+    """Return the result of the job that `prepare` makes, and that of each control by name."""
+    loaded, run = run.start(choice, needs_head=False)
+    job = prepare(loaded, run)
+    reader = open_reader(loaded.given, job.part)
+    result = job.run_on(reader)
+    found = {}
+    if SHUFFLED_TOKENS in controls:
+        shuffled = job.with_shuffled_tokens(seed)
+        found[SHUFFLED_TOKENS] = shuffled.as_control(SHUFFLED_TOKENS, seed).run_on(reader)
+    if RANDOM_WEIGHTS in controls:
+        spec = ModelSpec.of(loaded.model)
+        del loaded, reader  # free a model that we loaded before building the random one
+        gc.collect()
+        untrained = open_reader(spec.build(seed), job.part)
+        found[RANDOM_WEIGHTS] = job.as_control(RANDOM_WEIGHTS, seed).run_on(untrained)
+    return result, {name: found[name] for name in controls}
+
+
+class _Labels(NamedTuple):
+    tokens: list[str]
+    pieces: list[str]
+
+
+@dataclass(frozen=True)
+class AnalysisJob(LayerJob[Analysis]):
+    """The samples of an analysis, tokenised and ready to run through a model."""
+
+    samples: list[Encoded]
+    nodes: list[Nodes]
+    tokenizer: Tokenizer
+    method: ComparisonOptions
+    on_states: OnStates | None = None
+
+    def as_control(self, name: str, seed: int) -> AnalysisJob:
+        return replace(super().as_control(name, seed), on_states=None)
+
+    def with_shuffled_tokens(self, seed: int) -> AnalysisJob:
+        """Permute each sample's ordinary tokens. The nodes stay at their positions."""
+        special = list(special_ids(self.tokenizer))
+        rng = np.random.default_rng(seed)
+
+        def shuffled(ids: Ids) -> Ids:
+            tokens = np.array(ids, dtype=np.int64)
+            moves = ~np.isin(tokens, special)
+            tokens[moves] = rng.permutation(tokens[moves])
+            return tokens.tolist()
+
+        samples = [
+            replace(sample, ids=shuffled(sample.ids), source=shuffled(sample.source))
+            for sample in self.samples
+        ]
+        # The words are gone, so a node is now the token that stands where one ended.
+        return replace(self, samples=samples, nodes=[Nodes(each.positions) for each in self.nodes])
+
+    def run_on(self, reader: LayerReader | EncoderDecoderReader) -> Analysis:
+        lengths = [len(sample.ids) for sample in self.samples]
+        wanted = min(self.settings["batch_size"], len(lengths))
+        batches = plan_batches(lengths, reader.batch_size(wanted))
+
+        def compute(batch: Batch) -> list[Record] | Future[list[Record]]:
+            finish = self._read(reader, batch)
+            # The edit distances need only the CPU, so the device can go on to the next batch.
+            # Ctrl-C cannot stop another thread, and so long samples stay on this one.
+            if has_accelerator(reader.model) and lengths[batch[0]] <= MAX_BATCH_TOKENS:
+                return helper.submit(finish)
+            return finish()
+
+        with evaluating(reader.model, self.run.threads), ThreadPoolExecutor(1) as helper:
+            records = self.run.over_batches(Analysis.kind, self.settings, batches, compute)
+        result = Analysis.from_records(records, self.settings)
+        return replace(result, provenance=self.run.provenance)
+
+    def _read(
+        self, reader: LayerReader | EncoderDecoderReader, batch: Batch
+    ) -> Callable[[], list[Record]]:
+        """Run a batch through the model, and return a function that does the CPU's work on it."""
+        samples = [self.samples[index] for index in batch]
+        nodes = [self.nodes[index] for index in batch]
+        counts = [len(each.positions) for each in nodes]
+        comparison = BatchComparison(self.method, counts)
+        dominance = [Dominance() for _ in batch]
+        pick = picker([sample.ids for sample in samples], nodes)
+
+        def on_layer(layer: int, states: torch.Tensor) -> None:
+            picked = pick(states)
+            comparison.add(layer, picked)
+            for row, count in enumerate(counts):
+                dominance[row].add(picked[row, :count])
+                if self.on_states:
+                    self.on_states(batch[row], picked[row, :count])
+            self.run.progress("layers", layer + 1, reader.depth + 1)
+
+        if isinstance(reader, EncoderDecoderReader):
+            reader = reader.after([sample.source for sample in samples])
+        reader.stream([each.ids for each in samples], on_layer, final_norm=self.method.final_norm)
+        for each in comparison.samples:
+            each.leave_device()
+        outliers = [each.by_layer() for each in dominance]
+        labels = [self._labels(index) for index in batch]
+
+        def finish() -> list[Record]:
+            parts = zip(batch, labels, comparison.samples, outliers, strict=True)
+            return [self._sample(*each).to_record() for each in parts]
+
+        return finish
+
+    def _labels(self, index: int) -> _Labels:
+        nodes = self.nodes[index]
+        if nodes.words is not None:
+            return _Labels([word.lstrip() for word in nodes.words], nodes.words)
+        ids = self.samples[index].ids
+        alone = readable_pieces(self.tokenizer, ids)
+        running = alone
+        if "".join(alone) != decode(self.tokenizer, ids):  # as where a token alone loses its space
+            running = running_pieces(self.tokenizer, ids)
+        return _Labels(
+            [alone[at] for at in nodes.positions], [running[at] for at in nodes.positions]
+        )
+
+    def _sample(
+        self, index: int, labels: _Labels, comparison: LayerComparison, outliers: Floats
+    ) -> Sample:
+        encoded = self.samples[index]
+        nodes = self.nodes[index]
+        return Sample(
+            tokens=labels.tokens,
+            heads=np.stack(comparison.trees),
+            similarity=comparison.similarity(),
+            source=encoded.origin.source,
+            id=encoded.origin.id,
+            positions=nodes.positions,
+            token_ids=np.array(encoded.ids)[nodes.positions] if nodes.words is None else None,
+            outliers=outliers,
+            pieces=None if labels.pieces == labels.tokens else labels.pieces,
+        )
+
+
+def picker(batch: Windows, nodes: list[Nodes]) -> Callable[[torch.Tensor], torch.Tensor]:
+    """Return a function that selects the nodes' states from a batch, padded on the right."""
+    pairs = zip(batch, nodes, strict=True)
+    if all(np.array_equal(each.positions, range(len(ids))) for ids, each in pairs):
+        return lambda states: states
+    columns = [torch.from_numpy(each.positions) for each in nodes]
+    padded = torch.nn.utils.rnn.pad_sequence(columns, batch_first=True)[..., None]
+    on_device = cache(padded.to)
+    return lambda states: states.take_along_dim(on_device(states.device), dim=1)

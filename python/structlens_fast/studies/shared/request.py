@@ -1,0 +1,146 @@
+"""The arguments of `analyze`, and how they become a job for one model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+from structlens_fast._checks import check_choice
+from structlens_fast._types import JsonObject, Text
+from structlens_fast.data.texts import TokenIds
+from structlens_fast.layers.metrics import notice_too_short, refuse_too_long
+from structlens_fast.models.architecture import text_config
+from structlens_fast.models.encoder_decoder import PARTS, check_part, decoder_start
+from structlens_fast.models.loading import Loaded, ModelChoice
+from structlens_fast.models.text.tokenizer import PromptOptions, PromptTokenizer
+from structlens_fast.models.types import Model
+from structlens_fast.runs.cost import Budget
+from structlens_fast.runs.run import Run, fingerprint
+from structlens_fast.studies.analysis.result import Analysis
+from structlens_fast.studies.shared.identity import describe_function
+from structlens_fast.studies.shared.job import AnalysisJob, OnStates, run_with_controls
+from structlens_fast.studies.shared.nodes import Nodes, Selection
+from structlens_fast.studies.shared.pipeline import ComparisonOptions
+from structlens_fast.studies.shared.samples import Encoded, Windowing, cut_texts, for_decoder
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `analyze`, validated before the model loads."""
+
+    texts: list[Text | TokenIds]
+    method: ComparisonOptions
+    prompt_options: PromptOptions
+    selection: Selection
+    part: str | None = None
+    encoder_texts: list[Text | TokenIds] | None = None
+    windowing: Windowing | None = None
+    budget: Budget = field(default_factory=Budget)
+    batch_size: int = 8
+
+    def __post_init__(self) -> None:
+        if self.part is not None:
+            check_choice(self.part, PARTS, "part")
+        if self.prompt_options.chat and any(isinstance(text, TokenIds) for text in self.texts):
+            raise ValueError("token ids are read as they are, so leave out chat")
+        if self.encoder_texts is None:
+            return
+        if self.part != "decoder" or self.windowing:
+            raise ValueError("encoder_texts go with part='decoder', and without a window")
+        if len(self.encoder_texts) != len(self.texts):
+            raise ValueError(
+                f"there are {len(self.texts)} texts, but {len(self.encoder_texts)} encoder_texts"
+            )
+
+    @property
+    def needs_no_tokenizer(self) -> bool:
+        texts = self.texts + (self.encoder_texts or [])
+        return self.selection.unit == "token" and all(isinstance(t, TokenIds) for t in texts)
+
+    def analyse(
+        self,
+        choice: ModelChoice,
+        run: Run,
+        controls: tuple[str, ...],
+        seed: int,
+        on_states: OnStates | None = None,
+    ) -> Analysis:
+        """Run the analysis and its controls. `on_states` sees only the real run."""
+
+        def prepare(loaded: Loaded, run: Run) -> AnalysisJob:
+            revision = choice.location.revision if choice.location else None
+            return replace(self._job(loaded, run, revision), on_states=on_states)
+
+        result, of_controls = run_with_controls(choice, run, prepare, controls, seed)
+        return replace(result, controls=of_controls)
+
+    def _job(self, loaded: Loaded, run: Run, revision: str | None) -> AnalysisJob:
+        check_part(loaded.model, self.part)
+        self._check_ids(loaded.model)
+        prompt_tokenizer = PromptTokenizer.of(loaded, self.prompt_options)
+        samples = self._samples(loaded, prompt_tokenizer)
+        nodes = self.selection.nodes(prompt_tokenizer, samples)
+        self._check_cost(loaded, samples, nodes)
+        settings = {
+            **loaded.identity(),
+            **self._settings(),
+            "inputs": fingerprint([sample.ids + sample.source for sample in samples]),
+        }
+        if self.selection.settings():
+            settings["nodes"] = fingerprint([each.positions.tolist() for each in nodes])
+        if revision is not None:
+            settings["revision"] = revision
+        return AnalysisJob(settings, run, self.part, samples, nodes, loaded.tokenizer, self.method)
+
+    def _check_ids(self, model: Model) -> None:
+        for text in self.texts + (self.encoder_texts or []):
+            if not isinstance(text, TokenIds):
+                continue
+            vocabulary = text_config(model).vocab_size
+            if max(text.ids) >= vocabulary:
+                raise ValueError(
+                    f"a text has the id {max(text.ids)}, but the model has only {vocabulary} tokens"
+                )
+
+    def _samples(self, loaded: Loaded, prompt_tokenizer: PromptTokenizer) -> list[Encoded]:
+        if self.windowing:
+            samples = self.windowing.draw(prompt_tokenizer, self.texts)
+        else:
+            samples = cut_texts(prompt_tokenizer, self.texts)
+        if self.part != "decoder":
+            return samples
+        sources = cut_texts(prompt_tokenizer, self.encoder_texts) if self.encoder_texts else samples
+        return [
+            for_decoder(target, source, decoder_start(loaded.model, target.ids))
+            for target, source in zip(samples, sources, strict=True)
+        ]
+
+    def _check_cost(self, loaded: Loaded, samples: list[Encoded], nodes: list[Nodes]) -> None:
+        method = self.method
+        counts = [len(each.positions) for each in nodes]
+        method.rule.check_length(max(counts))
+        refuse_too_long(method.metrics, max(counts))
+        notice_too_short(method.metrics, counts)
+        estimator = method.estimator(loaded.model)
+        self.budget.check(estimator, [len(sample.ids) for sample in samples], counts)
+
+    def _settings(self) -> JsonObject:
+        """Return the run's settings. Newer options appear only if used, so older folders resume."""
+        rule = self.method.rule
+        max_tokens = self.prompt_options.max_tokens
+        settings = {
+            "metrics": list(self.method.metrics),
+            "pairs": "adjacent" if self.method.adjacent else "all",
+            "direction": rule.direction,
+            "edge_scores": describe_function(rule.edge_scores) if rule.edge_scores else None,
+            "max_tokens": None if max_tokens is None else int(max_tokens),
+            "chat": bool(self.prompt_options.chat),
+            "final_norm": bool(self.method.final_norm),
+            "batch_size": self.batch_size,
+            **self.prompt_options.settings(),
+            **self.selection.settings(),
+        }
+        if self.windowing:
+            settings["window"] = int(self.windowing.window)
+        if self.part:
+            settings["part"] = self.part
+        return settings

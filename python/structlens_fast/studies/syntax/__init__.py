@@ -1,0 +1,1 @@
+"""`syntax`: compare each layer's trees with the dependency trees of a treebank."""
