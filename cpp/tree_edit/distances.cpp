@@ -80,6 +80,16 @@ void tree_distances(const std::vector<LabelledTree>& trees, Pairs pairs, Distanc
   });
 }
 
+void check_unit_pairs(const std::vector<LabelledTree>& trees, size_t first_count, Stop& stop) {
+  std::vector<EditTree> indexed(trees.begin(), trees.end());
+  for (size_t a = 0; a < first_count; ++a) {
+    stop.check();
+    for (size_t b = first_count; b < trees.size(); ++b) {
+      if (!identical(trees[a], trees[b])) plan(indexed[a], indexed[b]);
+    }
+  }
+}
+
 std::vector<std::array<int32_t, 2>> edges_only_in(Heads a, Heads b) {
   std::vector<std::array<int32_t, 2>> edges;
   for (int32_t node = 0; size_t(node) < a.size; ++node) {

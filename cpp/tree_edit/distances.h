@@ -29,6 +29,10 @@ enum class Distance { kZhangShasha, kTopDown, kEdges };
 void tree_distances(const std::vector<LabelledTree>& trees, Pairs pairs, Distance distance,
                     int64_t* out, int threads, Stop& stop);
 
+// Throws what tree_distances would for any pair of one of the `first_count` first trees and one of
+// the others.
+void check_unit_pairs(const std::vector<LabelledTree>& trees, size_t first_count, Stop& stop);
+
 // The (node, head) edges of `a` that `b` lacks, by node. A root has no edge.
 std::vector<std::array<int32_t, 2>> edges_only_in(Heads a, Heads b);
 

@@ -27,3 +27,7 @@ JsonObject: TypeAlias = dict[str, Any]
 Messages: TypeAlias = list[JsonObject]
 #: One sample for a model to read.
 Text: TypeAlias = str | Messages
+
+
+#: The key under which a chat's first message holds the tools that the chat declares.
+DECLARED_TOOLS = "declared_tools"

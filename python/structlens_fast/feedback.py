@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 import unicodedata
 import warnings
 from collections.abc import Callable
@@ -9,6 +10,9 @@ from typing import TypeAlias
 
 #: Called with a stage's name, the steps done and the steps in all.
 Progress: TypeAlias = Callable[[str, int, int], None]
+
+
+_LONGEST_QUOTE = 500  # characters
 
 
 def no_progress(stage: str, done: int, total: int) -> None:
@@ -40,6 +44,6 @@ def printable(text: str) -> str:
     )
 
 
-def first_line(error: BaseException) -> str:
-    """Shorten another library's error, to quote it in one of ours."""
-    return str(error).strip().partition("\n")[0]
+def one_line(error: BaseException) -> str:
+    """Put another library's error on one line, to quote it. The cause is often on its second."""
+    return textwrap.shorten(str(error), _LONGEST_QUOTE, placeholder=" ...")

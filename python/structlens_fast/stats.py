@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from types import ModuleType
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from structlens_fast._arrays import slices
 from structlens_fast._types import Array, Floats, Integers
 from structlens_fast.about import needs_extra
 
@@ -17,14 +17,25 @@ CONFIDENCE_LEVEL = 0.95
 RESAMPLES = 9999
 _RESAMPLED_VALUES_AT_ONCE = 2**22
 _FEWEST_POINTS = 3
-_RANKING_RESAMPLES = 1000
-_RANKING_RESAMPLES_AT_ONCE = 50
+_ROUNDING = 1e-12  # relative to the value
+_LARGEST_EXPONENT = 50
+_SPLITS_INTO_HALVES = 200
 _TAIL = (1 - CONFIDENCE_LEVEL) / 2
 LOWEST_SHARE = 0.25  # of the blocks, as the paper prunes
 
 
+T = TypeVar("T")
+#: The lowest and the highest value that a quantity can take.
+Range: TypeAlias = tuple[float, float]
+ANY_VALUE = (-np.inf, np.inf)
+POSITIVE = (0, np.inf)
+SHARE = (0, 1)
+#: A key for each item. Items that share a key other than "" are not independent.
+Passages: TypeAlias = Sequence[str] | None
+
+
 class Interval(NamedTuple):
-    """A mean and its 95% confidence interval, whose ends are NaN with too few samples."""
+    """A mean and its 95% confidence interval, whose ends are NaN unless the samples vary."""
 
     mean: Floats
     low: Floats
@@ -38,24 +49,93 @@ def _scipy_stats() -> ModuleType:
     return scipy.stats
 
 
-def mean_interval(samples: Sequence[Floats] | Floats) -> Interval:
-    """Return the mean over the first axis and its t interval, ignoring NaN."""
+def _passage_numbers(passages: Sequence[str]) -> Integers:
+    """Number the passages in order of appearance. An item without one gets its own number."""
+    numbers: dict[str | int, int] = {}
+    keys = [passage or item for item, passage in enumerate(passages)]
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
+
+
+def sum_by_passage(values: Array, passages: Passages) -> Floats:
+    """Add up the rows that share a passage, which leaves independent rows."""
+    if not passages:
+        return np.asarray(values, np.float64)
+    numbers = _passage_numbers(passages)
+    sums = np.zeros((numbers.max() + 1, *values.shape[1:]))
+    np.add.at(sums, numbers, values)
+    return sums
+
+
+def one_per_passage(items: Sequence[T], passages: Sequence[str]) -> list[T]:
+    """Keep the first item of each passage, for a method that needs independent items."""
+    _, firsts = np.unique(_passage_numbers(passages[: len(items)]), return_index=True)
+    return [items[first] for first in firsts]
+
+
+def mean_interval(
+    samples: Sequence[Floats] | Floats, within: Range = ANY_VALUE, passages: Passages = None
+) -> Interval:
+    """Return the mean over the first axis and its interval, ignoring NaN."""
     values = np.asarray(samples, dtype=np.float64)
-    counts = np.isfinite(values).sum(0)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        mean = np.nansum(values, axis=0) / counts
-        variance = np.nansum((values - mean) ** 2, axis=0) / (counts - 1)
-        margin = _scipy_stats().t.ppf((1 + CONFIDENCE_LEVEL) / 2, counts - 1) * np.sqrt(
-            variance / counts
-        )
-    return Interval(mean, mean - margin, mean + margin)
+    is_known = np.isfinite(values)
+    sums = sum_by_passage(np.where(is_known, values, 0), passages)
+    return pooled_interval(sums, sum_by_passage(is_known, passages), within)
 
 
-def pooled_interval(sums: Floats, counts: Integers) -> Interval:
-    """Return sum(`sums`) / sum(`counts`) and its interval. Each row is an independent item."""
-    ratio = sums.sum(0) / counts.sum()
-    # To first order, the ratio is the mean of these values.
-    return mean_interval(ratio + (sums - np.multiply.outer(counts, ratio)) / counts.mean())
+def pooled_interval(sums: Array, counts: Array, within: Range = ANY_VALUE) -> Interval:
+    """Return sum(`sums`) / sum(`counts`) and its t interval. Each row is an independent item.
+
+    Values are skewed away from a nearby end of their range, where the t interval alone would miss
+    too often. So it is widened to include the t interval on the log or logit scale.
+    """
+    lowest, highest = within
+    with np.errstate(all="ignore"):
+        mean = sums.sum(0) / counts.sum(0)
+        residuals = sums - counts * mean
+        # A large item pulls the mean towards itself, which the jackknife makes up for.
+        shifts = residuals / (counts.sum(0) - counts)
+        items = np.count_nonzero(counts, axis=0)
+        error = np.sqrt((shifts**2).sum(0) * (items - 1) / items)
+        margin = _scipy_stats().t.ppf(1 - _TAIL, items - 1) * error
+        margin = np.where(error > _ROUNDING * abs(mean), margin, np.nan)
+        low = mean - margin
+        high = mean + margin
+        if np.isfinite(lowest):
+            high = np.fmax(high, mean + _reach(margin, mean - lowest, highest - mean))
+        if np.isfinite(highest):
+            low = np.fmin(low, mean - _reach(margin, highest - mean, mean - lowest))
+    return Interval(mean, low.clip(lowest, highest), high.clip(lowest, highest))
+
+
+def _reach(margin: Floats, behind: Floats, ahead: Floats) -> Floats:
+    """Carry a margin through the logit scale, for a mean with so much range on each side."""
+    growth = np.exp(np.minimum(margin / behind + margin / ahead, _LARGEST_EXPONENT))
+    return behind * (growth - 1) / (1 + growth * behind / ahead)
+
+
+def share_interval(right: Array, asked: Array, passages: Passages = None) -> Interval:
+    """Return sum(`right`) / sum(`asked`), with an interval that allows for unseen outliers.
+
+    It suits items that may be all right or all wrong. Each end is a quantile of a randomly weighted
+    mean of the items and one more, at that end of the range (Gaffke 2005), by a beta distribution
+    of the same two moments. For items of 0 and 1, that is the interval of Clopper and Pearson.
+    """
+    counts = sum_by_passage(asked, passages)
+    sums = sum_by_passage(right, passages)[counts > 0]
+    counts = counts[counts > 0].reshape(-1, *[1] * (sums.ndim - 1))
+    weights = counts / counts.mean()
+    shares = sums / counts
+    items = len(sums)
+
+    def end(extra: float, quantile: float) -> Floats:
+        mean = ((weights * shares).sum(0) + extra) / (items + 1)
+        squares = ((weights * (shares - mean)) ** 2).sum(0) + (extra - mean) ** 2
+        with np.errstate(all="ignore"):
+            size = mean * (1 - mean) * (items + 1) * (items + 2) / squares - 1
+        found = _scipy_stats().beta.ppf(quantile, mean * size, (1 - mean) * size)
+        return np.where(np.isnan(found), extra, found)
+
+    return Interval(sums.sum(0) / counts.sum(), end(0, _TAIL), end(1, 1 - _TAIL))
 
 
 class Correlation(NamedTuple):
@@ -79,38 +159,33 @@ def _resamples_at_once(items: int) -> int:
     return max(1, _RESAMPLED_VALUES_AT_ONCE // items)
 
 
-def mcnemar(a: Floats, b: Floats) -> float:
-    """Return McNemar's exact two-sided p-value for two models' answers to the same items."""
-    gained = int(np.count_nonzero(b > a))
-    changed = int(np.count_nonzero(b != a))
-    return float(_scipy_stats().binomtest(gained, changed).pvalue) if changed else 1.0
+def paired_test(a: Floats, b: Floats, seed: int, passages: Passages = None) -> float:
+    """Return the two-sided p-value of sum(a - b), by changing the sign of each passage's part.
+
+    For right and wrong answers to independent questions, that is McNemar's exact test.
+    """
+    differences = sum_by_passage(a - b, passages)
+    differences = differences[differences != 0]
+    sizes = np.unique(abs(differences))
+    if len(sizes) == 0:
+        return 1.0
+    if len(sizes) == 1:
+        gains = int(np.count_nonzero(differences > 0))
+        return float(_scipy_stats().binomtest(gains, len(differences)).pvalue)
+    if 2 ** len(differences) <= RESAMPLES:
+        patterns = np.arange(2 ** len(differences))[:, None] >> np.arange(len(differences)) & 1
+        return float(np.mean(_is_as_extreme(patterns, differences)))
+    rng = np.random.default_rng(seed)
+    as_extreme = 1  # the signs that were observed
+    for part in slices(RESAMPLES, _resamples_at_once(len(differences))):
+        flips = rng.integers(2, size=(part.stop - part.start, len(differences)), dtype=np.int8)
+        as_extreme += int(np.count_nonzero(_is_as_extreme(flips, differences)))
+    return as_extreme / (RESAMPLES + 1)
 
 
-def paired_bootstrap(a: Floats, b: Floats, weights: Floats, seed: int) -> float | None:
-    """Return the two-sided p-value of sum(a - b) / sum(weights), by the bootstrap."""
-    if len(a) < 2:
-        return None
-
-    def weighted_mean(differences: Floats, weights: Floats, axis: int) -> Floats:
-        return differences.sum(axis) / weights.sum(axis)
-
-    resampled = (
-        _scipy_stats()
-        .bootstrap(
-            (a - b, weights),
-            weighted_mean,
-            paired=True,
-            n_resamples=RESAMPLES,
-            batch=_resamples_at_once(len(a)),
-            method="percentile",
-            rng=np.random.default_rng(seed),
-        )
-        .bootstrap_distribution
-    )
-    # Moved to have mean 0, the resampled means are what no difference would give.
-    observed = weighted_mean(a - b, weights, axis=0)
-    as_extreme = np.count_nonzero(abs(resampled - observed) >= abs(observed))
-    return float(as_extreme + 1) / (RESAMPLES + 1)
+def _is_as_extreme(flips: Array, differences: Floats) -> Array:
+    slack = _ROUNDING * abs(differences).sum()
+    return abs((1 - 2 * flips) @ differences) >= abs(differences.sum()) - slack
 
 
 def hit_rate(is_target: Array, picks: Integers) -> Floats:
@@ -208,12 +283,13 @@ class Stability(NamedTuple):
 
     Attributes
     ----------
-    ranks, low, high : float64 arrays, shape [blocks]
-        The ranks, and the range of each in 95% of the resamples.
+    ranks, low, high : float arrays, shape [blocks]
+        Each block's rank, and its 95% interval.
     spearman : float or None
-        The mean correlation of a resample's ranks with these.
-    lowest_kept : float
-        The mean share of the lowest quarter of the blocks that a resample puts there too.
+        The mean correlation between the rankings of two disjoint halves of the samples.
+    lowest_kept, kept_by_chance : float
+        The share of one half's lowest quarter of blocks that is in the other's, and its value for
+        unrelated rankings.
     """
 
     ranks: Floats
@@ -221,41 +297,46 @@ class Stability(NamedTuple):
     high: Floats
     spearman: float | None
     lowest_kept: float
+    kept_by_chance: float
 
 
 def rank_stability(influences: list[Floats], seed: int) -> Stability | None:
-    """Rank the blocks by their mean influence, and resample the samples to test that ranking."""
+    """Rank the blocks by their mean influence, and compare the rankings of random halves."""
     samples = np.array([each for each in influences if np.isfinite(each).all()])
     if len(samples) < 2:
         return None
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)  # about its own interval, which is not used
-        means = (
-            _scipy_stats()
-            .bootstrap(
-                (samples,),
-                np.mean,
-                n_resamples=_RANKING_RESAMPLES,
-                batch=_RANKING_RESAMPLES_AT_ONCE,
-                method="percentile",
-                rng=np.random.default_rng(seed),
-            )
-            .bootstrap_distribution.T
-        )
+    blocks = samples.shape[1]
+    count = max(round(LOWEST_SHARE * blocks), 1)
+    rng = np.random.default_rng(seed)
+    means = np.empty((2, _SPLITS_INTO_HALVES, blocks))
+    for split in range(_SPLITS_INTO_HALVES):
+        halves = np.array_split(rng.permutation(samples), 2)
+        means[:, split] = [half.mean(0) for half in halves]
+    # Ties are broken at random, or both halves would agree on them.
+    is_lowest = np.lexsort((rng.random(means.shape), means)).argsort() < count
+    kept = float(is_lowest.all(0).sum(1).mean()) / count
+    spearman = _mean_correlation(*_scipy_stats().rankdata(means, axis=-1))
+    ranks = _scipy_stats().rankdata(samples.mean(0))
+    return Stability(ranks, *_rank_intervals(samples), spearman, kept, count / blocks)
+
+
+def _rank_intervals(samples: Floats) -> tuple[Floats, Floats]:
+    """Bound each rank by the blocks that paired t tests put below and above it (Bonferroni)."""
+    count, blocks = samples.shape
+    covariance = np.atleast_2d(np.cov(samples.T))
+    variances = covariance.diagonal()
+    errors = np.sqrt((variances[:, None] + variances - 2 * covariance).clip(min=0) / count)
+    margins = _scipy_stats().t.ppf(1 - _TAIL / max(blocks - 1, 1), count - 1) * errors
     mean = samples.mean(0)
-    ranks = _scipy_stats().rankdata(mean)
-    resampled = _scipy_stats().rankdata(means, axis=1)
-    low, high = np.quantile(resampled, [_TAIL, 1 - _TAIL], axis=0, method="nearest")
-
-    count = max(round(LOWEST_SHARE * len(mean)), 1)
-    lowest = mean.argsort(kind="stable")[:count]
-    kept = np.isin(means.argsort(kind="stable")[:, :count], lowest).mean()
-    return Stability(ranks, low, high, _mean_correlation(resampled, ranks), float(kept))
+    is_above = mean[:, None] - mean > margins
+    return 1.0 + is_above.sum(1), float(blocks) - is_above.sum(0)
 
 
-def _mean_correlation(rows: Floats, reference: Floats) -> float | None:
-    centred = rows - rows.mean(1, keepdims=True)
-    wanted = reference - reference.mean()
-    lengths = np.linalg.norm(centred, axis=1) * np.linalg.norm(wanted)
+def _mean_correlation(first: Floats, second: Floats) -> float | None:
+    """Average the correlations of the pairs of rows in which both vary."""
+    first = first - first.mean(1, keepdims=True)
+    second = second - second.mean(1, keepdims=True)
+    lengths = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
     varies = lengths > 0
-    return float((centred[varies] @ wanted / lengths[varies]).mean()) if varies.any() else None
+    products = (first * second).sum(1)
+    return float((products[varies] / lengths[varies]).mean()) if varies.any() else None

@@ -18,7 +18,7 @@ TEXT = " ".join(f"Line {number} says {number * 7919 % 1000}." for number in rang
 def accelerate(monkeypatch):
     def switch_on():
         monkeypatch.setattr("structlens_fast.trees.forward.on_accelerator", lambda states: True)
-        for module in ("runs.batches", "studies.jobs.job"):
+        for module in ("runs.batches", "studies.shared.job"):
             monkeypatch.setattr(f"structlens_fast.{module}.has_accelerator", lambda model: True)
 
     return switch_on

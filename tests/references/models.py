@@ -1,6 +1,7 @@
 """Plain torch for what the studies measure on a Llama, one text at a time."""
 
 import copy
+import itertools
 
 import numpy as np
 import torch
@@ -58,11 +59,8 @@ def unembed(model, states):
     return model.lm_head(model.model.norm(states))
 
 
-def bootstrap_p(a, b, weights, resamples=20_000):
-    """How often a resampled mean difference strays as far from the real one as that is from 0."""
+def permutation_p(a, b):
+    """How often the difference is as large once any of the items swap their two values."""
     difference = np.subtract(a, b)
-    weights = np.asarray(weights)
-    drawn = np.random.default_rng(123).integers(len(a), size=(resamples, len(a)))
-    resampled = difference[drawn].sum(1) / weights[drawn].sum(1)
-    observed = difference.sum() / weights.sum()
-    return np.mean(abs(resampled - observed) >= abs(observed))
+    signs = np.array(list(itertools.product([1, -1], repeat=len(difference))))
+    return np.mean(abs(signs @ difference) >= abs(difference.sum()) - 1e-9)

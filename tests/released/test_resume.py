@@ -47,6 +47,13 @@ def test_an_analysis_resumes(release):
         np.testing.assert_array_equal(found.heads, wanted.heads)
 
 
+def test_an_analysis_with_its_own_edge_scores_resumes_only_with_those():
+    options = {"batch_size": 1, "out": "a06dd4a/edge-scores"}
+    with pytest.raises(FileExistsError, match="edge_scores gave other trees"):
+        sl.analyze("model", tiny.TEXTS, edge_scores=lambda x: -manhattan(x), **options)
+    assert len(sl.analyze("model", tiny.TEXTS, edge_scores=manhattan, **options).samples) == 3
+
+
 def test_a_search_resumes():
     stages = Stages()
     pruned = sl.prune("model", TEXT, out="a06dd4a/search", progress=stages, **PRUNING)

@@ -21,4 +21,4 @@ def test_exported_files(tmp_path):
         column = [float(row["edge-edit"]) for row in csv.DictReader(file)]
     assert column == result.influence["edge-edit"].tolist()
     assert (folder / "overview.pdf").read_bytes().startswith(b"%PDF")
-    assert table_csv(Table("", ["a", "b"], [["=1+1", -1.5]])) == "a,b\n'=1+1,-1.5\n"
+    assert table_csv(Table("", ["a", "b"], [["=1+1", -1.5]])) == "a,b\r\n'=1+1,-1.5\r\n"

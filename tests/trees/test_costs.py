@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 import structlens_fast as sl
 from structlens_fast.trees import edit
 from tests.references import trees as reference
+from tests.references.trees import zigzag
 
 
 def random_costs(rng, n, m):
@@ -127,3 +128,15 @@ def test_other_refusals():
         sl.tree_edit_distance([0], [0], costs=sl.EditCosts(), method="top-down")
     with pytest.raises(ValueError, match="a number or a function"):
         sl.tree_edit_cdist([[0], [0]], [[0]], costs=sl.EditCosts(delete=[1]))
+
+
+def test_a_cost_that_rounds_below_zero_is_zero():
+    costs = sl.EditCosts(rename=lambda x, y: -1.2e-7 if x == y else 1)
+    assert sl.tree_edit_distance([0, 0], [0, 0], labels_a="ab", labels_b="ac", costs=costs) == 1
+
+
+def test_cdist_refuses_a_late_pair_before_it_starts(monkeypatch):
+    monkeypatch.setattr("structlens_fast.trees.edit._PAIRS_AT_ONCE", 1)
+    monkeypatch.setattr("structlens_fast._core.tree_distances", None)
+    with pytest.raises(ValueError, match="past the limits"):
+        sl.tree_edit_cdist([[0], zigzag(4001)], [[0], zigzag(6001)])

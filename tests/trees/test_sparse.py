@@ -72,13 +72,17 @@ def test_ties_go_to_the_latest_head_and_cycles_nest_deep(rng):
     assert_array_equal(sl.max_arborescence(both_ways, root=0)[0][1:], np.arange(n - 1))
 
 
-@pytest.mark.parametrize("form", ["coo", "csr", "csc", "dia", "bsr", "lil"])
-def test_a_stored_zero_is_an_edge_in_every_format(form):
+@pytest.mark.parametrize("form", ["coo", "csr", "csc", "lil"])
+def test_a_stored_zero_is_an_edge(form):
     matrix = sparse.coo_matrix(([0, 0, -5], ([0, 1, 0], [1, 2, 2])), shape=(3, 3)).asformat(form)
-    if form == "dia":
-        matrix = sparse.dia_matrix(([[9, 0, 0], [9, 9, -5]], [1, 2]), shape=(3, 3))
     heads, score = sl.max_arborescence(matrix, root=0)
     assert (heads.tolist(), score) == ([0, 0, 1], 0)
+
+
+def test_the_zeros_that_fill_a_diagonal_or_a_block_are_no_edges():
+    matrix = sparse.coo_matrix(([-4, -2, -1], ([0, 0, 2], [1, 2, 3])), shape=(4, 4))
+    for padded in (matrix.todia(), matrix.tobsr((2, 2))):
+        assert sl.max_arborescence(padded, root=0)[1] == -7
 
 
 def test_repeated_entries_add_up_and_the_input_is_left_alone():

@@ -8,7 +8,13 @@ from collections.abc import Sequence
 from structlens_fast._sampling import draw
 from structlens_fast._types import Text
 from structlens_fast.cli.output import say
-from structlens_fast.data.corpus import HUB_PREFIX, Corpus, read_corpus
+from structlens_fast.data.corpus import (
+    HUB_PREFIX,
+    SPLITS_TO_FIT,
+    SPLITS_TO_SCORE,
+    Corpus,
+    read_source,
+)
 from structlens_fast.data.prompts import prompts_of
 from structlens_fast.data.texts import FILE_ENDINGS
 from structlens_fast.feedback import notice
@@ -16,15 +22,19 @@ from structlens_fast.feedback import notice
 _FILES_OF_A_MODEL = ("config.json", "adapter_config.json")
 
 
-def read(source: str, field: str | None, seed: int) -> Corpus:
+def _read(source: str, field: str | None, seed: int, splits: Sequence[str]) -> Corpus:
     """Read a source, and tell the user what it held."""
-    corpus = read_corpus(source, seed, field=field)
+    corpus = read_source(source, seed, field, splits)
     say(f"Read {corpus.describe()}")
     return corpus
 
 
+def read_to_fit(source: str, field: str | None, seed: int) -> Corpus:
+    return _read(source, field, seed, SPLITS_TO_FIT)
+
+
 def read_each(sources: list[str], field: str | None, seed: int) -> list[Corpus]:
-    return [read(source, field, seed) for source in dict.fromkeys(sources)]
+    return [_read(source, field, seed, SPLITS_TO_SCORE) for source in dict.fromkeys(sources)]
 
 
 def gather_prompts(corpora: list[Corpus], shots: int, samples: int | None, seed: int) -> list[Text]:

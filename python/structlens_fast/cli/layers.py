@@ -14,9 +14,10 @@ from structlens_fast.data.prompts import Verbatim
 from structlens_fast.data.texts import sample_text
 from structlens_fast.layers.baselines import CONTROLS
 from structlens_fast.report.tables import Row, Table
-from structlens_fast.runs.atomic_write import check_target
+from structlens_fast.runs.atomic_write import check_target, check_writable
 from structlens_fast.runs.results_folder import RESULTS_FOLDER
-from structlens_fast.studies.diff.compare import of_one_model, read_the_same_texts
+from structlens_fast.studies.diff.cautions import of_one_model
+from structlens_fast.studies.diff.compare import read_the_same_texts
 from structlens_fast.studies.diff.run import diff as run_diff
 from structlens_fast.studies.diff.run import stored_analyses
 from structlens_fast.studies.registry import load
@@ -157,7 +158,9 @@ def diff(
     common: options.Common,
 ) -> None:
     """Compare two models or a series of them by their trees, or one model on several corpora."""
-    if out is not None:
+    if out is None:
+        check_writable(Path.cwd())
+    else:
         check_target(out, RESULTS_FOLDER, overwrite)
         if any(Path(model).resolve().is_relative_to(out.resolve()) for model in models):
             raise ValueError(f"{out} holds one of the inputs; choose a new folder")

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from structlens_fast.cli import options, output, runner
-from structlens_fast.cli.inputs import read
+from structlens_fast.cli.inputs import read_to_fit
 from structlens_fast.runs.atomic_write import staged_file
 
 _PICTURE_FORMATS = ("png", "pdf", "svg")
@@ -45,7 +45,7 @@ def train(
     common: options.Common,
 ) -> None:
     """Fit a tuned lens in closed form, and refine it on KL divergence."""
-    corpus = read(data, field, common.seed)
+    corpus = read_to_fit(data, field, common.seed)
 
     from structlens_fast.studies.lenses.report import training_table
     from structlens_fast.studies.lenses.run import train_lens

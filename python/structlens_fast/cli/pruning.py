@@ -10,7 +10,7 @@ from typer import Argument, Option
 from structlens_fast._types import JsonObject
 from structlens_fast.about import PROGRAM
 from structlens_fast.cli import options, output, runner
-from structlens_fast.cli.inputs import read, read_each
+from structlens_fast.cli.inputs import read_each, read_to_fit
 from structlens_fast.data.texts import read_texts
 from structlens_fast.runs import distributed
 from structlens_fast.runs.atomic_write import check_target, staged_file
@@ -84,7 +84,7 @@ def prune(
         check_target(out, PRUNED_FOLDER, overwrite)
     elif (out / _FIGURE).exists() and not (overwrite and _is_our_figure(out / _FIGURE)):
         raise FileExistsError(f"{out / _FIGURE} already exists; move it, or choose a new folder")
-    corpus = read(calibration, reading.field, common.seed)
+    corpus = read_to_fit(calibration, reading.field, common.seed)
 
     from structlens_fast.studies.pruning.run import prune as study
 
@@ -197,7 +197,9 @@ def compare(
     plans = study.plans_for(ratios, metrics, with_repair=prunings.repair)
     run = Run(out, common.threads)
     calibration = CalibrationText(
-        texts=read_texts(read(prunings.calibration, reading.field, common.seed), common.seed),
+        texts=read_texts(
+            read_to_fit(prunings.calibration, reading.field, common.seed), common.seed
+        ),
         samples=prunings.calibration_samples,
         prompt_options=PromptOptions(
             chat_options=reading.chat_options, max_tokens=prunings.calibration_tokens

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from structlens_fast._types import JsonObject
+import json
+from contextlib import suppress
+
+from structlens_fast._types import DECLARED_TOOLS, JsonObject
 from structlens_fast.data.items import Chat
 from structlens_fast.data.layouts import is_list_of_objects, text_of
+from structlens_fast.feedback import notice
 
 ALPACA_EXTRAS = ("input", "system", "history")
 _ROLES = {
@@ -52,13 +56,29 @@ def _message(given: JsonObject) -> JsonObject:
     return {**message, "role": _ROLES[role], "content": _content(message.get("content"))}
 
 
-def read_chat(messages: object, system: object = None) -> Chat:
+def _tools(given: object) -> list[object]:
+    """Read the tools that a record declares. Some data sets keep them as a string of JSON."""
+    tools = given
+    if isinstance(given, str) and given.strip():
+        with suppress(ValueError):
+            tools = json.loads(given)
+    if isinstance(tools, list) and is_list_of_objects(tools):
+        return tools
+    if isinstance(tools, str | dict) and tools:
+        notice("a chat's tools are not a list of JSON schemas, so they are left out")
+    return []
+
+
+def read_chat(messages: object, system: object = None, tools: object = None) -> Chat:
     if not (isinstance(messages, list) and is_list_of_objects(messages)):
         raise ValueError("a chat must be a list of messages, each with a role and a content")
     read = [_message(message) for message in messages]
     instructions = text_of(system, "system")
     if instructions and read[0]["role"] != "system":
         read.insert(0, {"role": "system", "content": instructions})
+    declared = _tools(tools)
+    if declared:
+        read[0][DECLARED_TOOLS] = declared
     return Chat(read)
 
 

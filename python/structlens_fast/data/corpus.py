@@ -18,7 +18,8 @@ from structlens_fast.feedback import notice
 HUB_PREFIX = "hf:"
 MAX_HUB_CHARACTERS = 100_000_000
 _LONGEST_CAUSE = 300  # characters, in a message
-_PREFERRED_SPLITS = ("test", "validation", "dev")
+SPLITS_TO_SCORE = ("test", "validation", "dev")
+SPLITS_TO_FIT = ("train", "validation", "dev")
 _SINGULAR = {"texts": "text", "questions": "question", "summaries": "summary", "chats": "chat"}
 
 
@@ -28,7 +29,7 @@ class HubItems(NamedTuple):
     split: str
 
 
-def read_hub(name: str, reader: RecordReader) -> HubItems:
+def read_hub(name: str, reader: RecordReader, preferred: Sequence[str]) -> HubItems:
     with needs_extra("eval"):
         import datasets
 
@@ -43,7 +44,9 @@ def read_hub(name: str, reader: RecordReader) -> HubItems:
     # CMMLU's rows do not say their subject. Each is a config.
     subject = config if "mmlu" in repository.lower() and config != "all" else ""
 
-    candidates = [split] if split else _by_preference(splits)
+    candidates = [split] if split else _by_preference(splits, preferred)
+    if not split and candidates[0].startswith("test") and "test" not in preferred:
+        notice(f"{name} has only test splits, so do not score the result on {candidates[0]}")
     for split in candidates:
         items = _items(name, splits[split], subject, reader)
         if not _lacks_answers(items):
@@ -56,15 +59,13 @@ def read_hub(name: str, reader: RecordReader) -> HubItems:
     return HubItems(items, examples, split)
 
 
-def _by_preference(splits: Collection[str]) -> list[str]:
+def _by_preference(splits: Collection[str], stems: Sequence[str]) -> list[str]:
     """Order the splits from the most to the least wanted. "test_r1" counts as a test split."""
     preferred = [
-        split
-        for stem in _PREFERRED_SPLITS
-        for split in sorted(splits)
-        if split.partition("_")[0] == stem
+        split for stem in stems for split in sorted(splits) if split.partition("_")[0] == stem
     ]
-    return list(dict.fromkeys([*preferred, *splits]))
+    tests_last = sorted(splits, key=lambda split: split.startswith("test"))
+    return list(dict.fromkeys([*preferred, *tests_last]))
 
 
 def _lacks_answers(items: list[Item]) -> bool:
@@ -171,13 +172,18 @@ def read_corpus(source: Source, seed: int = 42, *, field: str | None = None) -> 
     >>> corpus.kind, corpus.items[0].options
     ('questions', ('yes', 'no'))
     """
+    return read_source(source, seed, field, SPLITS_TO_SCORE)
+
+
+def read_source(source: Source, seed: int, field: str | None, splits: Sequence[str]) -> Corpus:
+    """Read like `read_corpus`. Of a hub data set, take the first of `splits` that it has."""
     if isinstance(source, Corpus):
         return source
     name = os.fspath(source)
     reader = RecordReader(seed, field)
     split = ""
     if name.startswith(HUB_PREFIX):
-        items, examples, split = read_hub(name, reader)
+        items, examples, split = read_hub(name, reader, splits)
     elif os.path.exists(name):
         items, examples = read_path(Path(name), reader)
     else:
@@ -193,6 +199,15 @@ def read_corpus(source: Source, seed: int = 42, *, field: str | None = None) -> 
     return Corpus(
         name, items, shots, reader.fields_used, reader.fields_left_out, split, reader.origins
     )
+
+
+def with_lines_joined(corpus: Corpus) -> Corpus:
+    """Put a text back together whose records are its lines, as WikiText's on the hub are."""
+    if corpus.kind != "texts" or not corpus.fields:
+        return corpus
+    if not all(text.count("\n") == 1 and text.endswith("\n") for text in corpus.items):
+        return corpus
+    return replace(corpus, items=["".join(corpus.items)])
 
 
 def read_corpora(sources: Sources, seed: int) -> list[Corpus]:

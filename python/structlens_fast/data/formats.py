@@ -14,7 +14,7 @@ from structlens_fast.about import needs_extra
 from structlens_fast.data.layouts import field_name, flatten, is_list_of_objects
 from structlens_fast.data.records import BadRecord, Located, RecordReader, Records
 from structlens_fast.data.tables import has_question_header, has_tabbed_columns, table_records
-from structlens_fast.feedback import first_line, notice
+from structlens_fast.feedback import notice, one_line
 
 _START_OF_VALUE = re.compile(r"[^\s,\ufeff]")
 _START_OF_OBJECT = re.compile(r'\s*\{\s*"')
@@ -101,9 +101,9 @@ def first_logiqa_line(text: str) -> int | None:
     return above.count("\n") + 1
 
 
-def logiqa_records(text: str, first_line: int) -> Records:
+def logiqa_records(text: str, one_line: int) -> Records:
     lines = [line.strip() for line in text.split("\n")]
-    filled = [index for index in range(first_line - 1, len(lines)) if lines[index]]
+    filled = [index for index in range(one_line - 1, len(lines)) if lines[index]]
     for run in slices(len(filled), _LINES_PER_RECORD):
         line = filled[run.start] + 1
         parts = [lines[index] for index in filled[run]]
@@ -171,7 +171,7 @@ def _parquet_records(data: bytes) -> Records:
             raise ValueError(_TOO_LARGE)
         rows = file.read().to_pylist()
     except (pyarrow.ArrowException, OSError) as error:
-        raise ValueError(f"the file cannot be read as Parquet ({first_line(error)})") from None
+        raise ValueError(f"the file cannot be read as Parquet ({one_line(error)})") from None
     return (Located(number, row) for number, row in enumerate(rows, start=1))
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import hashlib
 from dataclasses import dataclass
 from string import ascii_uppercase as LETTERS
 from typing import NamedTuple, TypeAlias
 
 from structlens_fast._types import Messages
 
+_KEY_LENGTH = 16
 _LANGUAGE_SAMPLE = 2000  # characters
 _LETTERS_PER_CHINESE_CHARACTER = 3
 _MOST_KANA_PER_CHARACTER = 0.2  # more, and the text is Japanese
@@ -33,6 +35,13 @@ class Question:
         if self.answer is None:
             raise ValueError(f"the question {self.text!r} has no answer")
         return self.labels[self.answer]
+
+    @property
+    def passage_key(self) -> str:
+        """A short hash that questions on one passage share. It is empty without a passage."""
+        if not self.context:
+            return ""
+        return hashlib.sha256(self.context.encode()).hexdigest()[:_KEY_LENGTH]
 
     def as_text(self) -> str:
         return "\n".join(part for part in (self.context, self.text, *self.options) if part)

@@ -154,13 +154,15 @@ def flatten(record: JsonObject) -> JsonObject:
     return fields
 
 
+def is_missing(value: object) -> bool:
+    """Tell whether a field is null, or NaN as pandas writes that."""
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
 def text_of(value: object, name: str, strip: bool = True) -> str:
     """Convert a field to text. A missing field gives an empty text."""
     if isinstance(value, dict | list | bytes):
         raise ValueError(f"{name} must be text, not {value!r:.40}")
-    is_missing = value is None or (
-        isinstance(value, float) and math.isnan(value)
-    )  # as pandas writes
-    text = "" if is_missing else str(value)
+    text = "" if is_missing(value) else str(value)
     text.encode()  # JSON can spell lone surrogates, which no tokenizer takes
     return text.strip() if strip else text

@@ -62,6 +62,11 @@ class FewShot:
         ]
 
 
+def passage_of(text: object) -> str:
+    """Return the key of the passage that a prompt asks about, or an empty string."""
+    return text.parts.question.passage_key if isinstance(text, ShotsPrompt) else ""
+
+
 def _instruction(question: Question) -> str:
     subject = question.subject.replace("_", " ")
     if is_chinese(question.context + question.text):

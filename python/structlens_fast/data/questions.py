@@ -3,17 +3,32 @@
 from __future__ import annotations
 
 import random
+import re
 from string import ascii_lowercase
 
 from structlens_fast._types import JsonObject
 from structlens_fast.data.items import Question
-from structlens_fast.data.layouts import Layout, text_of
+from structlens_fast.data.layouts import Layout, is_missing, text_of
 
 _HIDDEN_ANSWERS = ("", "-1")  # how test splits withhold theirs
 
+_LETTERED = re.compile(r"[(（]?(?P<letter>[A-Za-z])\s?[)）.．:、]\s*(?P<text>\S.*)", re.DOTALL)
+
 
 def _first_of(names: tuple[str, ...], fields: JsonObject) -> str:
-    return next((name for name in names if name in fields), "")
+    """Choose the first of these fields that holds something, or else the first that is there."""
+    present = [name for name in names if name in fields]
+    filled = [name for name in present if not is_missing(fields[name]) and fields[name] != ""]
+    return next(iter(filled or present), "")
+
+
+def _without_own_letters(options: list[str]) -> list[str]:
+    """Take "(A)" or "A." off the options if they are all lettered, since the prompt adds that."""
+    matches = [_LETTERED.fullmatch(option) for option in options]
+    letters = "".join(match["letter"].lower() for match in matches if match)
+    if letters != ascii_lowercase[: len(options)]:
+        return options
+    return [match["text"] for match in matches if match]
 
 
 def question_fields(layout: Layout, fields: JsonObject) -> list[str]:
@@ -40,7 +55,7 @@ def read_question(layout: Layout, fields: JsonObject, subject: str, seed: int) -
     context = " ".join(part for part in context_parts if part)
     return Question(
         text=layout.template.format(text),
-        options=tuple(options),
+        options=tuple(_without_own_letters(options)),
         answer=answer,
         context=context,
         subject=text_of(fields.get("subject"), "the subject") or subject,

@@ -22,6 +22,7 @@ from structlens_fast.data.layouts import (
     text_of,
 )
 from structlens_fast.data.questions import question_fields, read_question
+from structlens_fast.feedback import notice
 
 _LONGEST_LIST_OF_FIELDS = 200  # characters, in a message
 _OPTION_FIELDS = ("choices", "options", "endings")
@@ -114,8 +115,8 @@ class RecordReader:
             return None
         for name in CHAT_FIELDS:
             if name in fields:
-                self._use(fields, "system", name)
-                return [read_chat(fields[name], fields.get("system"))]
+                self._use(fields, "system", name, "tools")
+                return [read_chat(fields[name], fields.get("system"), fields.get("tools"))]
         if all(name in fields for name in ALPACA_FIELDS):
             self._use(fields, *ALPACA_FIELDS, *ALPACA_EXTRAS)
             return [alpaca_chat(fields)]
@@ -155,6 +156,9 @@ def _own_id(record: object) -> str:
 
 def _texts(value: object, name: str) -> list[Item]:
     text = text_of(value, name, strip=False)
+    if text and not isinstance(value, str):
+        notice(f"records whose {name} is a {type(value).__name__}, and no string, are left out")
+        return []
     return [text] if text.strip() else []
 
 

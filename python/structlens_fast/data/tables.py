@@ -33,7 +33,7 @@ class _Row(NamedTuple):
 
 class _Shape(NamedTuple):
     separator: str
-    first_line: int  # of the data
+    one_line: int  # of the data
     columns: list[str]
 
 
@@ -97,7 +97,7 @@ def _find_shape(text: str, separators: str, reader: RecordReader) -> _Shape:
         if header is not None:
             headers.append(_Shape(separator, header.line + 1, _column_names(header.cells)))
     if headers:
-        return min(headers, key=lambda shape: (shape.first_line, -len(shape.columns)))
+        return min(headers, key=lambda shape: (shape.one_line, -len(shape.columns)))
     if reader.field is not None:
         raise ValueError(f"no header has a column named {reader.field}")
     return _shape_without_header(starts)
@@ -182,11 +182,11 @@ def _joins_lines(body: str, lines: int) -> bool:
 
 def table_records(text: str, reader: RecordReader, tabs_first: bool) -> Records:
     shape = _find_shape(text, "\t" + _SEPARATORS if tabs_first else _SEPARATORS, reader)
-    separator, first_line, columns = shape
+    separator, one_line, columns = shape
     for name in columns:
         if name and columns.count(name) > 1:
-            raise BadRecord(first_line - 1, f"the column {name} appears twice")
-    *above, body = f"{text}\n".split("\n", first_line - 1)
+            raise BadRecord(one_line - 1, f"the column {name} appears twice")
+    *above, body = f"{text}\n".split("\n", one_line - 1)
     header = above[-1] if above else ""
     last_column_is_unnamed = header.rstrip(" ").endswith(separator)
     quoted = _uses_quoting(header, body, shape)

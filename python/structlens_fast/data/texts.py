@@ -18,11 +18,14 @@ from structlens_fast._types import Text
 from structlens_fast.data.chats import read_chat
 from structlens_fast.data.corpus import (
     HUB_PREFIX,
+    SPLITS_TO_FIT,
+    SPLITS_TO_SCORE,
     Corpus,
     Source,
     Sources,
     read_corpora,
-    read_corpus,
+    read_source,
+    with_lines_joined,
 )
 from structlens_fast.data.formats import SUFFIXES
 from structlens_fast.data.items import Question, Summary
@@ -93,6 +96,8 @@ def _listed(given: object) -> list[object]:
     listed: list[object]
     if isinstance(given, str | os.PathLike | Corpus):
         listed = [given]
+    elif hasattr(given, "columns") or hasattr(given, "column_names"):
+        raise TypeError(f"texts cannot be a {type(given).__name__}; pass its column as a list")
     elif isinstance(given, Iterable) and not isinstance(given, Mapping):
         listed = list(given)
     else:
@@ -117,7 +122,8 @@ def _entries(listed: list[object], seed: int, needs_long_text: bool) -> list[Tex
     entries: list[Text | Corpus] = []
     for index, entry in enumerate(listed):
         if isinstance(entry, os.PathLike | Corpus) or (are_files and isinstance(entry, str)):
-            entries.append(read_corpus(entry, seed))
+            splits = SPLITS_TO_FIT if needs_long_text else SPLITS_TO_SCORE
+            entries.append(read_source(entry, seed, None, splits))
         else:
             entries.append(_checked_text(entry, index))
     return entries
@@ -170,7 +176,7 @@ def read_texts(given: Texts, seed: int) -> list[Text]:
         elif isinstance(entry.items[0], Question | Summary):
             texts += [item.as_text() for item in entry.items]
         else:
-            texts += prompts_of(entry)
+            texts += prompts_of(with_lines_joined(entry))
     return texts
 
 
@@ -188,4 +194,4 @@ def read_data(given: Sources | Texts, seed: int) -> list[Corpus]:
     listed = list(given) if isinstance(given, list | tuple) else [given]
     if listed and all(_is_surely_prose(entry) for entry in listed):
         return [Corpus("texts", [_checked_text(text, index) for index, text in enumerate(listed)])]
-    return read_corpora(cast(Sources, given), seed)
+    return [with_lines_joined(corpus) for corpus in read_corpora(cast(Sources, given), seed)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,12 +15,17 @@ from structlens_fast._types import PathLike
 from structlens_fast.about import needs_extra
 from structlens_fast.data.formats import file_text
 from structlens_fast.data.records import BadRecord
+from structlens_fast.feedback import notice
 
 if TYPE_CHECKING:
     from conllu import Token, TokenList
 
 _COLUMNS = 10
-_NOT_GIVEN = "_"
+_UNIVERSAL_TAGS = {
+    *("ADJ", "ADP", "ADV", "AUX", "CCONJ", "DET", "INTJ", "NOUN", "NUM"),
+    *("PART", "PRON", "PROPN", "PUNCT", "SCONJ", "SYM", "VERB", "X"),
+}
+_PENN_PUNCTUATION = {"''", "``", ",", ".", ":", "-LRB-", "-RRB-"}
 
 
 @dataclass(frozen=True)
@@ -80,7 +86,9 @@ def _word(token: Token, start: int, stop: int, count: int) -> Word:
         raise ValueError(f"word {token['id']} has no head among the sentence's other words")
     relation = token["deprel"].lower().partition(":")[0]
     tag = token["upos"].upper()
-    is_punctuation = relation == "punct" if tag == _NOT_GIVEN else tag == "PUNCT"
+    is_punctuation = tag == "PUNCT"
+    if tag not in _UNIVERSAL_TAGS:  # no tag, or another scheme's
+        is_punctuation = relation == "punct" or tag in _PENN_PUNCTUATION
     return Word(token["form"], start, stop, head - 1 if head else None, relation, is_punctuation)
 
 
@@ -132,12 +140,34 @@ def _sentences(text: str) -> Iterator[Sentence]:
             raise BadRecord(first, f"in this sentence, {error}") from None
 
 
+def _is_a_tree(words: list[Word]) -> bool:
+    """Tell whether the words have one root, from which all of them are reached."""
+    children = defaultdict(list)
+    for index, word in enumerate(words):
+        children[word.head].append(index)
+    reached = list(children[None])
+    for index in reached:
+        reached += children[index]
+    return len(children[None]) == 1 and len(reached) == len(words)
+
+
+def _only_trees(sentences: list[Sentence]) -> list[Sentence]:
+    trees = [sentence for sentence in sentences if _is_a_tree(sentence.words)]
+    if len(trees) < len(sentences):
+        first = next(sentence.id for sentence in sentences if not _is_a_tree(sentence.words))
+        cause = f"a cycle or several roots, as in the sentence {first}"
+        if not trees:
+            raise ValueError(f"every sentence has {cause}")
+        notice(f"{len(sentences) - len(trees)} sentences are left out for {cause}")
+    return trees
+
+
 def read_treebank(path: PathLike) -> list[Sentence]:
     """Read the sentences of a CoNLL-U file, which may be gzipped."""
     if not os.path.isfile(path):
         raise FileNotFoundError(f"{path} is not a file; a treebank is one CoNLL-U file")
     try:
-        return list(_sentences(file_text(Path(path))))
+        return _only_trees(list(_sentences(file_text(Path(path)))))
     except BadRecord as error:
         raise ValueError(f"{path}, {error}") from None
     except ValueError as error:

@@ -51,6 +51,8 @@ class Metric:
         For a metric that reads trees: a small array to keep from a layer's states and tree.
     min_tokens, max_tokens : int
         A shorter sample gives NaN, and `analyze` refuses a longer one.
+    influence_range : (float, float)
+        The values that 1 - similarity can take. A similarity such as a cosine reaches -1.
     """
 
     name: str
@@ -61,6 +63,7 @@ class Metric:
     summarise: Callable[[States, Heads], States] | None = None
     min_tokens: int = 1
     max_tokens: int | None = None
+    influence_range: tuple[float, float] = (0, 2)
 
 
 def _edit_similarity(layers: Layers, distance: _core.Distance) -> Floats:
@@ -103,6 +106,7 @@ _TABLE = (
         "#e69f00",
         lambda layers: _edit_similarity(layers, _core.Distance.ZHANG_SHASHA),
         reads="trees",
+        influence_range=(0, 1),
         max_tokens=65_536,  # beyond it, real trees pass the kernel's own limits
     ),
     Metric(
@@ -111,6 +115,7 @@ _TABLE = (
         "#d55e00",
         lambda layers: _edit_similarity(layers, _core.Distance.EDGES),
         reads="trees",
+        influence_range=(0, 1),
     ),
 )
 

@@ -60,6 +60,10 @@ def text_config(model: Model) -> PreTrainedConfig:
     return config if config.is_encoder_decoder else config.get_text_config()
 
 
+def reads_more_than_text(model: Model) -> bool:
+    return any(getattr(model.config, name, None) for name in ("vision_config", "audio_config"))
+
+
 def text_stack(model: Model) -> torch.nn.Module:
     """Return the module that turns token ids into final states, without the head."""
     if model.config.is_encoder_decoder or model.can_generate():

@@ -19,7 +19,12 @@ from structlens_fast.models.architecture import (
 )
 from structlens_fast.models.forward import run_model
 from structlens_fast.models.hooks import on_input, on_output
-from structlens_fast.models.self_checks import Unsupported, trial_rows, unsupported_on_error
+from structlens_fast.models.self_checks import (
+    TRIAL_ROWS,
+    Unsupported,
+    trial_rows,
+    unsupported_on_error,
+)
 from structlens_fast.models.types import BlockOutput, Model
 
 # RWKV halves the state between some blocks, so a handover is judged by direction alone.
@@ -101,10 +106,23 @@ def trace_blocks(model: Model) -> BlockTrace:
     return BlockTrace(blocks, depth, calls, places)
 
 
+def _pads_on_the_right(first_input: torch.Tensor, tokens: int) -> bool:
+    """Tell whether the model adds positions after the text, as Longformer does to fill a window.
+
+    Such positions are the same for both trial texts.
+    """
+    if first_input.ndim != 3 or len(first_input) != TRIAL_ROWS or first_input.shape[1] <= tokens:
+        return False
+    first, second = first_input
+    return torch.equal(first[tokens:], second[tokens:]) and not torch.equal(first, second)
+
+
 def check_stream(
     model: Model, calls: Sequence[BlockCall], batch_and_tokens: tuple[int, int]
 ) -> None:
     wanted = [*batch_and_tokens, calls[0].input.shape[-1]]
+    if _pads_on_the_right(calls[0].input, batch_and_tokens[1]):
+        wanted[1] = calls[0].input.shape[1]
     streams = getattr(text_config(model), "altup_num_inputs", None)
     if streams is not None:  # Gemma 3n, whose config names the stream that counts
         wanted.insert(0, streams)

@@ -71,11 +71,14 @@ class EncoderDecoderReader:
         """Run one text, and call `on_layer` with each layer, as `LayerReader.stream` does."""
         last = _stack(self.model, self.part) if final_norm else self.blocks[-1]
 
+        def report(layer: int, states: torch.Tensor) -> None:
+            on_layer(layer, states[:, : max(map(len, batch))])  # without the model's own padding
+
         def after(layer: int, state: torch.Tensor, output: BlockOutput) -> None:
-            on_layer(layer, state_of(output))
+            report(layer, state_of(output))
 
         with ExitStack() as hooks:
-            hooks.enter_context(on_input(self.blocks[0], partial(on_layer, 0)))
+            hooks.enter_context(on_input(self.blocks[0], partial(report, 0)))
             for layer, module in enumerate([*self.blocks[:-1], last], start=1):
                 hooks.enter_context(on_output(module, partial(after, layer)))
             self._run(batch)

@@ -118,7 +118,8 @@ class LayerReader:
 
         def on_raw_layer(layer: int, states: torch.Tensor) -> None:
             if layer < self.depth or not final_norm:
-                on_layer(layer, self.active_stream(states))
+                # A model may pad further than the batch does.
+                on_layer(layer, self.active_stream(states)[:, : max(map(len, batch))])
 
         if not final_norm:
             with self.watching(on_raw_layer):
@@ -142,7 +143,7 @@ class LayerReader:
     def _run_and_collect(self, batch: Windows) -> list[torch.Tensor]:
         with self.recording() as layers:
             self.run(batch)
-        return [side_by_side(states) for states in layers]
+        return [side_by_side(states)[:, : max(map(len, batch))] for states in layers]
 
     def collect(self, batch: Windows) -> list[torch.Tensor]:
         """Return every layer [batch, tokens, width], with Gemma 3n's streams side by side."""

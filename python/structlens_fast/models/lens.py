@@ -13,10 +13,11 @@ import numpy as np
 import torch
 
 from structlens_fast._types import PathLike
-from structlens_fast.feedback import first_line, notice
+from structlens_fast.feedback import notice, one_line
 from structlens_fast.models.edits import evaluating
+from structlens_fast.models.identity import weights_checksum, weights_fingerprint
 from structlens_fast.models.layer_reader import LayerReader
-from structlens_fast.models.loading import dtype_name, weights_fingerprint
+from structlens_fast.models.loading import dtype_name
 from structlens_fast.models.types import Model, Windows
 from structlens_fast.models.unembedding import Unembedding
 
@@ -56,7 +57,10 @@ def notice_other_model(name: str, model: Model) -> None:
     record_path = Path(name, _TRAINING_RECORD)
     record = json.loads(record_path.read_bytes()) if record_path.is_file() else {}
     if record.get("dtype") == dtype_name(model.dtype):
-        differs = record["weights"] != weights_fingerprint(model)
+        if "identity" in record:
+            differs = record["identity"]["checksum"] != weights_checksum(model)
+        else:
+            differs = record["weights"] != weights_fingerprint(model)
     else:
         differs = stored_hash is not None and _unembed_hash(model) not in (stored_hash, None)
     if differs:
@@ -103,7 +107,7 @@ def read_translators(name: str, depth: int, width: int) -> list[Affine]:
             bias = tensors[f"{layer}.bias"] if has_bias else torch.zeros(lens_width)
             translators.append(Affine(tensors[f"{layer}.weight"], bias))
     except Exception as error:  # the hub client, JSON and torch each raise their own types
-        cause = f"{type(error).__name__}: {first_line(error)}"
+        cause = f"{type(error).__name__}: {one_line(error)}"
         raise ValueError(f"cannot load the lens {name} ({cause})") from error
 
     if config.get("lens_type") not in (None, LENS_TYPE):

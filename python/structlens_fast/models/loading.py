@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -18,19 +17,17 @@ from transformers.utils import cached_file
 
 from structlens_fast._checks import check_choice, check_keywords
 from structlens_fast._types import JsonObject
-from structlens_fast.about import needs_extra
-from structlens_fast.feedback import first_line
-from structlens_fast.models.architecture import entry_point, unwrap
+from structlens_fast.about import MissingExtra
+from structlens_fast.feedback import one_line
+from structlens_fast.models.adapters import with_adapter
+from structlens_fast.models.architecture import unwrap
+from structlens_fast.models.identity import identify, weights_fingerprint
 from structlens_fast.models.layer_reader import LayerReader
 from structlens_fast.models.predictor import Predictor
 from structlens_fast.models.quiet import quietly
 from structlens_fast.models.types import Dtype, Model, ModelSource, Tokenizer, TokenizerSource
 
 DTYPES = ("float32", "bfloat16", "float16", "float64", "auto")
-# Of each weight, about this many values go into the model's fingerprint. A prime keeps them from
-# falling into one column.
-_VALUES_PER_WEIGHT = 61
-_FINGERPRINT_LENGTH = 16
 _ADAPTER_CONFIG = "adapter_config.json"
 _TOKENIZER = "tokenizer_config.json"
 
@@ -119,17 +116,8 @@ class Loaded:
             "weights": weights_fingerprint(self.given),
             "dtype": dtype_name(self.model.dtype),
             "device": self.model.device.type,
+            "identity": identify(self.given),
         }
-
-
-def weights_fingerprint(model: torch.nn.Module) -> str:
-    digest = hashlib.sha256()
-    for weight in model.parameters():
-        if weight.is_floating_point() and not weight.is_meta:
-            values = weight.detach().reshape(-1)
-            stride = len(values) // _VALUES_PER_WEIGHT + 1
-            digest.update(values[::stride].float().cpu().numpy().tobytes())
-    return digest.hexdigest()[:_FINGERPRINT_LENGTH]
 
 
 def dtype_name(dtype: Dtype) -> str:
@@ -168,8 +156,10 @@ def locate(source: str | os.PathLike[str], revision: str | None = None) -> Model
             where = "it" if revision is None else f"its revision {revision}"
             raise ValueError(f"cannot load the model {name}: no config.json was found for {where}")
         with _reading(f"the adapter {name}"):
-            base_name = os.fspath(json.loads(Path(config).read_bytes())["base_model_name_or_path"])
-        base = ModelLocation(base_name, revision=None, commit=None, base=None)
+            adapter = json.loads(Path(config).read_bytes())
+            base_name = os.fspath(adapter["base_model_name_or_path"])
+        base_revision = None if os.path.isdir(base_name) else adapter.get("revision")
+        base = ModelLocation(base_name, base_revision, commit=None, base=None)
     snapshot = Path(config).parent
     commit = snapshot.name if snapshot.parent.name == "snapshots" else None
     return ModelLocation(name, revision, commit, base)
@@ -220,7 +210,8 @@ class ModelChoice:
             loading = replace(self.loading, revision=weights.revision)
             given, stored_dtype = _load_model(origin, loading, needs_head)
             if location.base is not None:
-                given = _with_adapter(given, name, location.revision)
+                with _reading(f"the adapter {name}"):
+                    given = with_adapter(given, name, location.revision, needs_head)
         model = unwrap(given)
         if needs_head and not model.can_generate():
             raise ValueError(f"{name} cannot predict the next token, which this needs")
@@ -257,26 +248,15 @@ def _optional_file(name: str, file: str, revision: str | None) -> str | None:
         )
 
 
-def _with_adapter(base: torch.nn.Module, name: str, revision: str | None) -> torch.nn.Module:
-    """Load an adapter, and merge it into the weights if that changes nothing but the speed."""
-    with needs_extra("adapters"):
-        import peft
-
-    with _reading(f"the adapter {name}"):
-        adapted = peft.PeftModel.from_pretrained(base, name, revision=revision).eval()
-    if entry_point(adapted) is adapted or getattr(base, "is_quantized", False):
-        return adapted
-    with _reading(f"the adapter {name}"):
-        return adapted.merge_and_unload()
-
-
 @contextmanager
 def _reading(what: str) -> Iterator[None]:
     try:
         with quietly():
             yield
+    except MissingExtra:
+        raise
     except Exception as error:  # the hub client and each weight format raise their own types
-        raise ValueError(f"cannot load {what}: {first_line(error)}") from error
+        raise ValueError(f"cannot load {what}: {one_line(error)}") from error
 
 
 def _load_tokenizer(source: str, model_name: str, loading: Loading) -> Tokenizer:
@@ -292,6 +272,9 @@ def _load_tokenizer(source: str, model_name: str, loading: Loading) -> Tokenizer
 def _auto_class_name(config: transformers.PreTrainedConfig) -> str:
     kind = type(config)
     if config.is_encoder_decoder:
+        is_for_text = kind in transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING
+        if not is_for_text and kind in transformers.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING:
+            return "AutoModelForSpeechSeq2Seq"
         return "AutoModelForSeq2SeqLM"
     is_decoder = getattr(config, "is_decoder", False)
     if kind in transformers.MODEL_FOR_MASKED_LM_MAPPING and not is_decoder:
@@ -312,7 +295,7 @@ def _placement(device: str | None) -> str:
     try:
         torch.empty(0, device=device)
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise ValueError(f"cannot use device {device!r}: {first_line(error)}") from None
+        raise ValueError(f"cannot use device {device!r}: {one_line(error)}") from None
     return str(device)
 
 

@@ -127,6 +127,16 @@ def _traits(module: torch.nn.Module, leave_out: torch.nn.Module | None = None) -
     return traits
 
 
+def _index_lists(module: torch.nn.Module, leave_out: torch.nn.Module) -> Traits:
+    """Find the lists of integers that a model keeps, such as which blocks attend to an image."""
+    return {
+        f"{path}.{name}".lstrip("."): value
+        for path, part in module.named_modules(memo={leave_out})
+        for name, value in vars(part).items()
+        if isinstance(value, list) and all(isinstance(entry, int) for entry in value)
+    }
+
+
 def _changes(old: Traits, new: Traits) -> Traits:
     return {name: new.get(name) for name in old | new if old.get(name) != new.get(name)}
 
@@ -198,8 +208,10 @@ class Removal:
                 yield _Assignment(self._blocks[old], name, value)
 
     def _changes_around_blocks(self, before: Model, after: Model) -> Iterator[_Assignment]:
-        old = _traits(before, leave_out=blocks_of(before))
-        new = _traits(after, leave_out=blocks_of(after))
+        old, new = (
+            _traits(each, leave_out=blocks_of(each)) | _index_lists(each, blocks_of(each))
+            for each in (before, after)
+        )
         for name, value in _changes(old, new).items():
             if not isinstance(value, torch.Size):
                 yield _Assignment(self._model, name, value)
@@ -273,15 +285,26 @@ class Removal:
         _Assignment(self._model, path, survivors).apply(edits)
         device_map = getattr(self._model, "hf_device_map", None)
         if device_map:
-            edits.set(self._model, "hf_device_map", self._renumbered(device_map, path))
+            renamed = {self._renumbered(name, path): place for name, place in device_map.items()}
+            renamed.pop(None, None)
+            edits.set(self._model, "hf_device_map", renamed)
+        self._renumber_unquantised_modules(path)
 
-    def _renumbered(self, device_map: dict[str, object], path: str) -> dict[str, object]:
-        renumbered = {}
-        for name, device in device_map.items():
-            in_block = re.fullmatch(rf"{re.escape(path)}\.(?P<index>\d+)(?P<rest>.*)", name)
-            if in_block is None:
-                renumbered[name] = device
-            elif int(in_block["index"]) in self.kept:
-                new = self.kept.index(int(in_block["index"]))
-                renumbered[f"{path}.{new}{in_block['rest']}"] = device
-        return renumbered
+    def _renumber_unquantised_modules(self, path: str) -> None:
+        """Renumber the lists of module names in the quantisation config, which is our copy."""
+        config = getattr(self._model.config, "quantization_config", None) or {}
+        settings = config if isinstance(config, dict) else vars(config)
+        for key, names in settings.items():
+            if isinstance(names, list) and all(isinstance(name, str) for name in names):
+                renamed = [self._renumbered(name, path) for name in names]
+                settings[key] = [name for name in renamed if name is not None]
+
+    def _renumbered(self, name: str, path: str) -> str | None:
+        """Rename a module for the pruned model. Return None if its block, under `path`, is gone."""
+        in_block = re.fullmatch(r"(?P<path>.+?)\.(?P<index>\d+)(?P<rest>\..*)?", name)
+        if in_block is None or not f".{path}".endswith(f".{in_block['path']}"):
+            return name
+        if int(in_block["index"]) not in self.kept:
+            return None
+        new = self.kept.index(int(in_block["index"]))
+        return f"{in_block['path']}.{new}{in_block['rest'] or ''}"

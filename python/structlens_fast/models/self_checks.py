@@ -13,7 +13,7 @@ from contextlib import contextmanager
 
 import torch
 
-from structlens_fast.feedback import first_line
+from structlens_fast.feedback import one_line
 from structlens_fast.models.architecture import context_length, text_config
 from structlens_fast.models.forward import accepts, run_model
 from structlens_fast.models.quiet import quietly
@@ -64,12 +64,13 @@ def difference(found: torch.Tensor, wanted: torch.Tensor) -> float:
     if found.shape != wanted.shape:
         return torch.inf
     # A model's own NaN is not the trial's business: the study reports where it arises.
-    found, wanted = (_bounded(values).to(wanted.device) for values in (found, wanted))
+    found, wanted = (bounded(values).to(wanted.device) for values in (found, wanted))
     size = wanted.norm(dim=-1).clamp(min=torch.finfo(torch.float32).tiny)
     return float(((found - wanted).norm(dim=-1) / size).mean())
 
 
-def _bounded(values: torch.Tensor) -> torch.Tensor:
+def bounded(values: torch.Tensor) -> torch.Tensor:
+    """Put 0 in place of NaN, infinities and masked logits."""
     values = values.float().nan_to_num(0, 0, 0)
     return values.masked_fill(values < -_MASKED_LOGIT, 0)
 
@@ -80,7 +81,10 @@ def rounding(model: Model) -> float:
         dtype = torch.bfloat16
     if dtype in _ROUNDING:
         return _ROUNDING[dtype]
-    is_exact = torch.get_float32_matmul_precision() == "highest"
+    try:
+        is_exact = torch.get_float32_matmul_precision() == "highest"
+    except RuntimeError:  # torch raises once `fp32_precision` has been set to a lower one
+        is_exact = False
     return _FLOAT32_ROUNDING if is_exact else _TF32_ROUNDING
 
 
@@ -112,7 +116,7 @@ def unsupported_on_error(model: Model, what: str) -> Iterator[None]:
     except (Unsupported, MemoryError, torch.OutOfMemoryError):
         raise
     except Exception as error:
-        cause = f"it fails {what} ({type(error).__name__}: {first_line(error)})"
+        cause = f"it fails {what} ({type(error).__name__}: {one_line(error)})"
         raise Unsupported(model, cause) from error
 
 

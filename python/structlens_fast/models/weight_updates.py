@@ -37,7 +37,9 @@ class RecordedCall:
 
 def is_editable(weight: torch.Tensor) -> bool:
     """Tell whether a weight can be updated. An offloaded or quantised one cannot."""
-    return not weight.is_meta and weight.is_floating_point() and weight.element_size() >= 2
+    is_packed = hasattr(weight, "quant_state")  # bitsandbytes may pack 4 bits into any dtype
+    is_plain = weight.is_floating_point() and weight.element_size() >= 2 and not is_packed
+    return is_plain and not weight.is_meta
 
 
 def _rows(values: torch.Tensor) -> torch.Tensor:

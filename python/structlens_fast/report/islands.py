@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 
 from structlens_fast.layers.islands import FEWEST_SAMPLES, IslandContrast
@@ -27,32 +28,33 @@ _CONTROL_WORDS = {
 
 
 def contrast_cells(found: IslandContrast) -> Row:
-    reading = "phases" if found.interval[0] > 0 else "no more than fading"
+    reading = "phases" if found.interval[0] > 0 else "no evidence of phases"
     return [spaced([0, *found.islands.borders]), found.contrast, *found.interval, reading]
 
 
 def contrast_figures(found: IslandContrast) -> str:
     low, high = found.interval
+    if math.isnan(low):
+        return f"{found.contrast:.3f}"
     return f"{found.contrast:.3f} ({low:.3f} to {high:.3f})"
 
 
 def _against_control(found: IslandContrast, name: str, control: IslandContrast) -> str:
-    """Say how a control's islands compare with the real ones, sample by sample."""
+    """Test whether a control's islands differ from the real ones, sample by sample."""
     with_what, cause = _CONTROL_WORDS[name]
-    if control.interval[0] <= 0:
-        return f"There are none with {with_what}."
     _, low, high = mean_interval(found.by_sample - control.by_sample)
     if low > 0:
         return f"Islands are weaker with {with_what}."
-    strength = "sharper" if high < 0 else "as sharp, within the error,"
-    return f"Islands are {strength} with {with_what}, so they do not depend on {cause}."
+    if high < 0:
+        return f"Islands are sharper with {with_what}, so they do not need {cause}."
+    return f"The difference from {with_what} is within the error, so they may not need {cause}."
 
 
 def contrast_sentence(
     metric: str, found: IslandContrast, controls: Mapping[str, IslandContrast]
 ) -> str:
     start = f"By {METRIC_BY_NAME[metric].title}, the contrast is {contrast_figures(found)}:"
-    if found.interval[0] <= 0:
+    if not found.interval[0] > 0:
         return f"{start} these islands are no evidence of phases, only of fading with distance."
     sentences = [f"{start} these islands are phases, sharper than fading with distance explains."]
     for name, control in controls.items():

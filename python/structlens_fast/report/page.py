@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from structlens_fast._types import JsonObject, PathLike
 from structlens_fast.report.plots import FILE_DPI
 from structlens_fast.report.tables import Table, shown, table_csv
-from structlens_fast.runs.atomic_write import staged_file
+from structlens_fast.runs.report_files import write_report
 
 _PAGES = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True)
 _PAGES.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
@@ -80,20 +80,11 @@ class Report:
         return f'<iframe sandbox="{sandbox}" style="{style}" srcdoc="{page}"></iframe>'
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
-        """Write report.html, each figure as PNG and PDF, each table as CSV, and any trees."""
-        root = Path(folder)
-        contents = self._files()
-        for name in contents:
-            if not overwrite and (root / name).exists():
-                raise FileExistsError(f"{root / name} already exists; choose a new folder")
-        for name, content in contents.items():
-            path = root / name
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with staged_file(path) as staging:
-                if isinstance(content, bytes):
-                    staging.write_bytes(content)
-                else:
-                    staging.write_text(content(), encoding="utf-8", newline="\n")
+        """Write report.html, each figure as PNG and PDF, each table as CSV, and any trees.
+
+        `overwrite` replaces the files of an earlier report, and no others.
+        """
+        write_report(Path(folder), self._files(), overwrite)
 
     def _files(self) -> dict[str, bytes | Callable[[], str]]:
         files: dict[str, bytes | Callable[[], str]] = {}

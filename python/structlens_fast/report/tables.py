@@ -78,5 +78,5 @@ def _csv_cell(value: Cell) -> Cell:
 def table_csv(table: Table) -> str:
     text = io.StringIO()
     rows = ([_csv_cell(value) for value in row] for row in [table.columns, *table.rows])
-    csv.writer(text, lineterminator="\n").writerows(rows)
+    csv.writer(text).writerows(rows)  # with CRLF as the line end, it quotes a cell that has either
     return text.getvalue()

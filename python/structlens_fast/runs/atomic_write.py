@@ -107,12 +107,16 @@ def is_free(path: Path) -> bool:
     return path.is_dir() and all(item.suffix == PARTIAL_SUFFIX for item in path.iterdir())
 
 
-def check_target(folder: PathLike, format: FolderFormat, overwrite: bool) -> None:
-    """Refuse a folder that is in use. `overwrite` accepts only one that we wrote in `format`."""
-    path = Path(folder)
+def check_writable(path: Path) -> None:
     nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise PermissionError(f"cannot write {path}: {nearest} is not a writable folder")
+
+
+def check_target(folder: PathLike, format: FolderFormat, overwrite: bool) -> None:
+    """Refuse a folder that is in use. `overwrite` accepts only one that we wrote in `format`."""
+    path = Path(folder)
+    check_writable(path)
     if is_free(path):
         return
     if not format.own_files(path):

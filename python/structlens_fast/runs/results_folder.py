@@ -22,6 +22,7 @@ from structlens_fast.runs.atomic_write import (
     staged_folder,
     write_json,
 )
+from structlens_fast.runs.report_files import report_files
 from structlens_fast.runs.resume import check_same_run
 
 FORMAT_VERSION = 1
@@ -33,7 +34,7 @@ PARTS = "parts"
 Record: TypeAlias = dict[str, Array]
 
 _SAMPLE_NUMBER = "[0-9]" * 6
-# What each kind's report draws into the folder. It goes with the results that it was drawn from.
+# The files of each kind's report, in a folder from before reports listed their files.
 _FIGURES = {
     "analysis": ("overview", "contiguity", "edge_kinds"),
     "confidence": ("confidence",),
@@ -78,12 +79,12 @@ def _own_files(folder: Path) -> list[Path]:
     if not is_written_by_us(manifest):  # other programs write a manifest.json too
         return []
     kind = Store.open(folder).kind
-    patterns = [MANIFEST, f"samples/{_SAMPLE_NUMBER}.npz", "report.html"]
-    patterns += [f"trees/{_SAMPLE_NUMBER}.{suffix}" for suffix in ("json", "conllu")]
+    patterns = [f"trees/{_SAMPLE_NUMBER}.{suffix}" for suffix in ("json", "conllu")]
     patterns += [f"tables/{name}.csv" for name in _TABLES.get(kind, ())]
     for name in _FIGURES.get(kind, ()):
         patterns += [f"{name}.png", f"{name}.pdf"]
-    files = matching_files(folder, patterns)
+    files = matching_files(folder, [MANIFEST, f"samples/{_SAMPLE_NUMBER}.npz"])
+    files += report_files(folder, patterns)  # a report goes with the results that it shows
     for part in folder.glob(f"{PARTS}/*"):
         files += _own_files(part)
     return files
@@ -112,7 +113,10 @@ class Manifest:
 
     def entries(self) -> JsonObject:
         """Return the settings that must match for a run to be resumed."""
-        return {"kind": self.kind, "samples": self.count, **self.settings}
+        entries = {"kind": self.kind, "samples": self.count, **self.settings}
+        # A function is known by its trees, which the analysis compares, and not by its name.
+        entries["edge_scores"] = bool(entries.get("edge_scores"))
+        return entries
 
 
 @dataclass(frozen=True)

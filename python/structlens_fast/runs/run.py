@@ -18,6 +18,7 @@ from structlens_fast.runs import distributed
 from structlens_fast.runs.atomic_write import check_target
 from structlens_fast.runs.batches import Batch
 from structlens_fast.runs.results_folder import PARTS, RESULTS_FOLDER, Manifest, Record, Store
+from structlens_fast.runs.resume import first_difference
 
 if TYPE_CHECKING:
     from structlens_fast.models.loading import Loaded, ModelChoice
@@ -60,7 +61,8 @@ class Run:
 
     def open_store(self, manifest: Manifest) -> Store | None:
         """Start or resume the folder `out`, if there is one. Every rank must call this."""
-        if any(other != manifest for other in distributed.gather(manifest)):
+        own = manifest.entries()
+        if any(first_difference(other, own) for other in distributed.gather(own)):
             raise ValueError(
                 "the ranks differ in their model, data or settings; to let each work alone, set "
                 "STRUCTLENS_FAST_SHARE=0"
@@ -76,11 +78,12 @@ class Run:
         batches: Sequence[Batch],
         compute: Callable[[Batch], list[Record] | Future[list[Record]]],
         needed: str | None = None,
+        verify: Callable[[Batch, list[Record]], None] | None = None,
     ) -> list[Record]:
         """Compute every batch, and return one record per sample, in order, on every rank.
 
         What `out` holds is not run again, unless it lacks the array that is `needed`. A future
-        from `compute` runs on beside the next batch.
+        from `compute` runs on beside the next batch. `verify` sees the first stored batch.
         """
         count = _sample_count(batches)
         store = self.open_store(Manifest(kind, settings, count))
@@ -105,6 +108,9 @@ class Run:
             self.progress(kind, len(own_records), own_count)
             stored = _stored(store, batch, needed)
             if stored is not None:
+                if verify:
+                    verify(batch, stored)
+                    verify = None
                 own_records.update(zip(batch, stored, strict=True))
                 continue
             try:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
-from structlens_fast.feedback import first_line
+from structlens_fast.feedback import one_line
 from structlens_fast.models.ablation import Ablator
 from structlens_fast.models.architecture import refuse_adapters, refuse_encoder_decoder
 from structlens_fast.models.edits import evaluating
@@ -105,7 +105,7 @@ def _support(command: str, trial: Callable[[], str]) -> CommandSupport:
     except Unsupported as refusal:
         return CommandSupport(command, False, refusal.cause)
     except ValueError as refusal:
-        return CommandSupport(command, False, first_line(refusal))
+        return CommandSupport(command, False, one_line(refusal))
 
 
 def check_commands(loaded: Loaded, threads: int | None = None) -> list[CommandSupport]:

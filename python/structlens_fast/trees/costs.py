@@ -18,6 +18,8 @@ from structlens_fast.trees.labels import Labelled, encode
 T = TypeVar("T")
 
 MAX_RENAME_CALLS = 10**8
+# A cost this far below zero counts as zero. In float32, 1 - cosine often comes out as -1e-7.
+_ROUNDING = 1e-6
 # A label is any hashable, and a caller's function takes only the kind that their trees have.
 Label: TypeAlias = Any
 
@@ -86,8 +88,11 @@ def cost_table(
 def _checked(costs: ArrayLike, name: str, *labels: Sequence[Hashable]) -> Floats:
     """Convert costs to float64, and refuse NaN and negative ones. `labels` name the entries."""
     array = np.require(as_array(costs, name), np.float64, ["C", "A"])
-    if array.size and not array.min() >= 0:
-        place = np.argwhere(~(array >= 0))[0].tolist()
+    lowest = array.min(initial=0)
+    if -_ROUNDING <= lowest < 0:
+        return np.asarray(np.maximum(array, 0))
+    if not lowest >= 0:
+        place = np.argwhere(~(array >= -_ROUNDING))[0].tolist()
         subject = [names[at] for names, at in zip(labels, place, strict=True)] if labels else place
         of = f" of {' and '.join(map(repr, subject))}" if subject else ""
         value = array[tuple(place)]

@@ -16,6 +16,7 @@ from structlens_fast._types import Array, Heads, Integers
 from structlens_fast.trees.costs import EditCosts, weights_of
 from structlens_fast.trees.heads import as_trees
 from structlens_fast.trees.labels import Labelled, TreeLike, as_labelled, encode
+from structlens_fast.trees.nested import Tree
 
 _ZHANG_SHASHA = "zhang-shasha"
 METHODS = {_ZHANG_SHASHA: _core.Distance.ZHANG_SHASHA, "top-down": _core.Distance.TOP_DOWN}
@@ -216,6 +217,8 @@ def _distances(
     heads = [tree.heads for tree in (*firsts, *seconds)]
     if costs is None:
         labels, _ = encode([*firsts, *seconds])
+        if method == _ZHANG_SHASHA and matrix.size > _PAIRS_AT_ONCE:
+            _core.check_unit_pairs(heads, labels, len(firsts))
         for block, pairs in _pairs_in_blocks(*matrix.shape):
             matrix[block].flat[:] = _core.tree_distances(
                 heads, labels, pairs, METHODS[method], threads
@@ -250,6 +253,8 @@ def tree_edit_matrix(
     [[0, 2], [2, 0]]
     """
     check_choice(method, METHODS, "method")
+    if isinstance(heads, list | tuple) and any(isinstance(row, Tree) for row in heads):
+        return tree_edit_cdist(heads, heads, method=method, threads=threads)
     return distance_matrix(as_trees(heads), METHODS[method], threads)
 
 
@@ -260,12 +265,12 @@ def distance_matrix(
     count = len(trees)
     if count > MAX_MATRIX_TREES:
         raise ValueError(f"a matrix takes at most {MAX_MATRIX_TREES:,} trees, not {count:,}")
-    if adjacent:
-        rows = np.arange(count - 1)
-        columns = rows + 1
-    else:
-        rows, columns = np.triu_indices(count, 1)
-    pairs = np.stack([rows, columns], axis=1).astype(np.int64)
     matrix = np.zeros((count, count), dtype=np.int64)
-    matrix[rows, columns] = _core.tree_distances(trees, [], pairs, distance, thread_count(threads))
-    return matrix + matrix.T
+    for block in slices(count, max(_PAIRS_AT_ONCE // max(count, 1), 1)):
+        offsets = np.arange(count) - np.arange(block.start, block.stop)[:, None]
+        pairs = np.argwhere(offsets == 1 if adjacent else offsets > 0).astype(np.int64, order="C")
+        pairs[:, 0] += block.start
+        found = _core.tree_distances(trees, [], pairs, distance, thread_count(threads))
+        matrix[pairs[:, 0], pairs[:, 1]] = found
+        matrix[pairs[:, 1], pairs[:, 0]] = found
+    return matrix

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -37,10 +37,14 @@ def as_labelled(tree: TreeLike, labels: Iterable[Hashable] | None, name: str) ->
     heads = as_tree(array, name)
     if labels is None:
         return Labelled(heads, range(len(heads)), len(array))
+    subject = f"labels_{name}" if name.isidentifier() else name
+    if isinstance(labels, Mapping):  # by node, as networkx gives them
+        if not all(node in labels for node in range(len(heads))):
+            raise ValueError(f"{subject} is a dict, so it needs the keys 0 to {len(heads) - 1}")
+        labels = [labels[node] for node in range(len(heads))]
     # The elements of a tensor hash by identity, so take their values.
     values = labels.tolist() if hasattr(labels, "tolist") else list(labels)
     if len(values) not in (len(heads), len(array)):
-        subject = f"labels_{name}" if name.isidentifier() else name
         raise ValueError(f"{subject} has {len(values)} labels for {len(heads)} nodes")
     return Labelled(heads, values[: len(heads)], len(array))
 

@@ -43,15 +43,11 @@ def edges_of(matrix: coo_array) -> Edges:
             f"sparse scores must have 1 to {MAX_SPARSE_NODES:,} nodes and at most "
             f"{MAX_SPARSE_EDGES:,} edges, not {shape[0]:,} and {matrix.nnz:,}"
         )
-    if matrix.format == "dia":  # whose conversions drop the stored zeros
-        places = matrix.copy()
-        places.data = np.arange(1, matrix.data.size + 1).reshape(matrix.data.shape)
-        entries = places.tocoo()
-        entries.data = matrix.data.ravel()[entries.data - 1]
-    else:
-        rows = matrix.tocsr(copy=True)
-        rows.check_format()  # SciPy lets its owner write any index
-        rows.sum_duplicates()
-        entries = rows.tocoo(copy=False)
+    rows = matrix.tocsr(copy=True)
+    rows.check_format()  # SciPy lets its owner write any index
+    rows.sum_duplicates()
+    if matrix.format in ("dia", "bsr"):  # which fill their diagonals and blocks up with zeros
+        rows.eliminate_zeros()
+    entries = rows.tocoo(copy=False)
     scores = np.ascontiguousarray(as_array(entries.data, "scores"), np.float64)
     return Edges(entries.row.astype(np.int32), entries.col.astype(np.int32), scores, shape[0])

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
-from scipy import stats
 
 import structlens_fast as sl
 from structlens_fast.models.random_init import ModelSpec
+from structlens_fast.stats import SHARE, mean_interval
 from structlens_fast.studies.shared.job import AnalysisJob
 from tests import built, tiny
 from tests.studies.analysis.test_run import analyze, assert_same
@@ -100,7 +100,7 @@ def test_the_command_draws_controls_with_intervals_in_every_figure(cli, model_fo
     influence = report.figures["overview"].axes[3]
     for line, shade, name in zip(influence.lines, influence.collections, runs, strict=True):
         values = np.array([sample.influence["edge-edit"] for sample in runs[name].samples])
-        low, high = stats.ttest_1samp(values, 0).confidence_interval()
+        _, low, high = mean_interval(values, SHARE)
         assert_allclose(line.get_ydata(), values.mean(0))
         assert shade.get_paths()[0].vertices[:, 1].max() == pytest.approx(np.nanmax(high))
         assert_allclose(intervals.loc[name, "edge-edit influence"]["low"], low)

@@ -28,25 +28,24 @@ def test_the_islands_come_with_a_verdict(rng):
     controls = {"random-weights": analysis_of(even), "shuffled-tokens": analysis_of(phases)}
     said = verdict(replace(analysis_of(phases), controls=controls))
     assert "these islands are phases" in said
-    assert "There are none with random weights" in said
-    assert "as sharp, within the error, with shuffled tokens" in said
+    assert "Islands are weaker with random weights" in said
+    assert "The difference from shuffled tokens is within the error" in said
 
 
 def test_the_stability_of_the_ranking():
     def matrix(influence):
         return 1 - np.diag(influence, 1) - np.diag(influence, -1)
 
-    # Two samples disagree on the lowest two blocks, and a quarter of the resamples is the second.
-    samples = [matrix([0.1, 0.3, 0.5, 0.6]), matrix([0.2, 0.1, 0.5, 0.6])]
+    # Two samples disagree on the lowest two blocks, and agree exactly on the gap of the others.
+    samples = [matrix([0.1, 0.3, 0.5, 0.625]), matrix([0.2, 0.1, 0.5, 0.625])]
     tables = sl.build_report(analysis_of(samples)).tables
     assert [row[2:] for row in tables["block_ranks"].rows] == [
-        [1, 1, 2],
-        [2, 1, 2],
-        [3, 3, 3],
-        [4, 4, 4],
+        [1, 1, 4],
+        [2, 1, 4],
+        [3, 1, 3],
+        [4, 2, 4],
     ]
-    expected = [pytest.approx(0.75 + 0.25 * 0.8, abs=0.01), pytest.approx(0.75, abs=0.04)]
-    assert tables["rank_stability"].rows == [["edge-edit", *expected]]
+    assert tables["rank_stability"].rows == [["edge-edit", pytest.approx(0.8), 0, 0.25]]
 
 
 def cautions(result):

@@ -128,7 +128,6 @@ def test_the_tokens_and_samples_that_changed_most_and_the_levels():
     tables = sl.build_report(result).tables
     assert [row[::2] for row in tables["changed_samples"].rows] == [
         [1, pytest.approx(1 / 3)],
-        [0, 0],
     ]
     row = tables["layer_changes"].records()[1]
     shown = [row[name] for name in ("changed", "one block", "another text")]

@@ -10,7 +10,7 @@ import structlens_fast as sl
 from structlens_fast.data.items import Question, Summary
 from structlens_fast.studies.scoring.probes import ProbeItem, Probes
 from tests import built, tiny
-from tests.references.models import bootstrap_p, mean_loss, overwritten, summed_loss
+from tests.references.models import mean_loss, overwritten, permutation_p, summed_loss
 
 ANSWERS = [0] * 9 + [1] + [2] * 4
 QUESTIONS = sl.Corpus(
@@ -30,7 +30,7 @@ def mcnemar(gained, lost):
 
 def perplexity_p(baseline, model):
     losses = [[summed_loss(each, text) for text in TEXTS] for each in (baseline, model)]
-    return bootstrap_p(*losses, [len(text) - 1 for text in TEXTS])
+    return permutation_p(*losses)
 
 
 def test_each_models_accuracy_is_tested_against_the_first_models():
@@ -60,14 +60,14 @@ def test_perplexity_is_per_token_and_tested_against_the_first_models():
 
 @pytest.mark.parametrize(
     ("items", "models", "is_cautioned"),
-    [(2, 2, True), (29, 2, True), (30, 2, False), (2, 1, False)],
+    [(2, 2, True), (5, 2, True), (6, 2, False), (2, 1, False)],
 )
-def test_a_bootstrap_over_few_items_comes_with_a_caution(items, models, is_cautioned):
+def test_a_test_over_few_items_comes_with_a_caution(items, models, is_cautioned):
     corpus = sl.Corpus("t", [f"Text number {number}." for number in range(items)])
     result = evaluate([built.always_says(f" {label}") for label in "AB"[:models]], corpus)
     tables = sl.build_report(result).tables
     for name in ("results", "scores"):
-        assert (f"as few as {items} items" in tables[name].note) == is_cautioned
+        assert ("fewer than 6 items" in tables[name].note) == is_cautioned
 
 
 def test_rouge_is_the_mean_over_documents_and_tested_in_pairs():
@@ -77,7 +77,7 @@ def test_rouge_is_the_mean_over_documents_and_tested_in_pairs():
     first, second = [1, 1 / 2, 1 / 3, 0, 0, 2 / 3], [0, 1 / 2, 0, 2 / 3, 1, 0]
     scores = [score for score in result.scores if score.measure == "rouge_l"]
     assert [score.value for score in scores] == pytest.approx([sum(first) / 6, sum(second) / 6])
-    assert scores[1].p_value == pytest.approx(bootstrap_p(first, second, [1] * 6), abs=0.02)
+    assert scores[1].p_value == pytest.approx(permutation_p(first, second), abs=0.02)
 
 
 def test_a_long_document_loses_its_middle_and_the_reference_is_what_is_scored():
@@ -202,3 +202,13 @@ def test_kl_is_for_texts_and_leaves_questions_as_they_are():
     scores = evaluate(models, [sl.Corpus("t", TEXTS), QUESTIONS], shots=0, kl=True).scores
     assert {score.data for score in scores if score.measure == "kl"} == {"t"}
     assert [s.value for s in scores if s.measure == "accuracy"] == pytest.approx([9 / 14, 1 / 14])
+
+
+def test_questions_on_one_passage_are_tested_together():
+    questions = [
+        Question(f"Number {number}?", ("x", "y"), 0, context=f"Passage {number % 2}.")
+        for number in range(12)
+    ]
+    models = [built.always_says(" A"), built.always_says(" B")]
+    scores = evaluate(models, sl.Corpus("q", questions), shots=0).scores
+    assert [score.p_value for score in scores if score.measure == "accuracy"] == [None, 0.5]

@@ -9,7 +9,7 @@ import structlens_fast as sl
 from structlens_fast.data.corpus import Corpus
 from structlens_fast.data.items import Question, Summary
 from structlens_fast.data.prompts import few_shot_prompts
-from structlens_fast.stats import correlation, mcnemar, paired_bootstrap
+from structlens_fast.stats import correlation, paired_test
 from structlens_fast.studies.scoring.summaries import rouge_l
 from tests import tiny
 from tests.built import TOKENIZER, ids_of
@@ -21,13 +21,11 @@ QUESTIONS = Corpus("q", ITEMS[2:], ITEMS[:2])
 
 def test_statistics(rng):
     a, b = np.repeat([1, 1, 0, 0], [5, 1, 7, 3]), np.repeat([1, 0, 1, 0], [5, 1, 7, 3])
-    assert mcnemar(a, b) == pytest.approx(2 * (1 + 8) / 2**8)
-    assert mcnemar(a, a) == paired_bootstrap(a, a, np.ones(16), 0) == 1
+    assert paired_test(a, b, 0) == pytest.approx(2 * (1 + 8) / 2**8)
+    assert paired_test(a, a, 0) == 1
     x, y = rng.normal(size=(2, 400))
     y += 0.1 - (y - x).mean()
-    assert paired_bootstrap(x, y, np.ones(400), 0) == pytest.approx(
-        stats.ttest_rel(x, y).pvalue, abs=0.02
-    )
+    assert paired_test(x, y, 0) == pytest.approx(stats.ttest_rel(x, y).pvalue, abs=0.02)
     assert correlation([1, 2, 3], [5, 5, 5]) == (None, None)
 
 

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 import structlens_fast as sl
 from structlens_fast.data.treebank import read_treebank
+from structlens_fast.stats import share_interval
 from structlens_fast.trees.token_trees import undirected_tree
 from tests import tiny
 from tests.models.test_layer_reader import capture
@@ -98,9 +99,9 @@ def test_the_interval_is_over_sentences():
 
     records = [record([0, 0, 1]), record([0, 0, 0])] * 2  # 1, 1/2, 1 and 1/2 of their edges
     band = sl.Syntax(records, {"model": "m", "direction": "forward"}).uuas_interval("forward")
-    assert band.high[0] == pytest.approx(
-        0.75 + 3.18245 * np.std([1, 0.5] * 2, ddof=1) / 2, rel=1e-5
-    )
+    wanted = share_interval(np.array([2, 1, 2, 1]), np.full(4, 2))
+    assert [end[0] for end in band] == pytest.approx([float(end) for end in wanted])
+    assert 0 < band.low[0] < 0.5 < band.mean[0] < band.high[0] < 1
 
 
 def test_the_command_stores_its_control(cli, model_folder, treebank):

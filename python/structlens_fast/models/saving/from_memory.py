@@ -6,7 +6,9 @@ import copy
 from pathlib import Path
 
 import torch
+from transformers import GenerationConfig
 
+from structlens_fast.models.edits import Edits
 from structlens_fast.models.types import Model
 
 
@@ -15,8 +17,11 @@ def save_from_memory(model: Model, dtype: torch.dtype, folder: Path) -> None:
     is_quantised = getattr(model, "is_quantized", False)
     converts = dtype != model.dtype and not is_quantised
     weights = _converted_weights(model, dtype) if converts else None
-    # transformers cannot reverse the conversion by which it loaded quantised weights.
-    model.save_pretrained(folder, state_dict=weights, save_original_format=not is_quantised)
+    with Edits() as edits:
+        # save_pretrained refuses odd generation settings, so they are written afterwards.
+        edits.set(model, "generation_config", GenerationConfig())
+        # transformers cannot reverse the conversion by which it loaded quantised weights.
+        model.save_pretrained(folder, state_dict=weights, save_original_format=not is_quantised)
     if converts:
         _save_config(model, dtype, folder)
 

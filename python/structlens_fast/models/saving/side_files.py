@@ -11,7 +11,7 @@ from huggingface_hub import snapshot_download
 from transformers import GenerationConfig
 
 from structlens_fast._types import JsonObject
-from structlens_fast.feedback import first_line, notice
+from structlens_fast.feedback import notice, one_line
 from structlens_fast.models.quiet import quietly
 from structlens_fast.models.saving.original import CONFIG, Original
 from structlens_fast.models.self_checks import passes
@@ -62,7 +62,7 @@ def _fetch(original: Original, repository: str) -> None:
     except Exception as error:  # the hub client raises its own types
         notice(
             f"could not ask for the other files of {repository}, such as its licence, so only "
-            f"those already downloaded are copied ({first_line(error)})"
+            f"those already downloaded are copied ({one_line(error)})"
         )
 
 
@@ -117,4 +117,5 @@ def update_generation_config(model: Model, folder: Path) -> None:
     else:
         stored = GenerationConfig.from_model_config(model.config)
     if _generation_settings(stored) != _generation_settings(model.generation_config):
-        model.generation_config.save_pretrained(folder)
+        # Unlike save_pretrained, this takes the odd settings that published models come with.
+        model.generation_config.to_json_file(folder / _GENERATION_CONFIG)

@@ -82,6 +82,11 @@ class TokenOffsets:
         """Return the index of each word's last token, or -1 for a word before all tokens."""
         return np.searchsorted(self.starts, [word.stop for word in words]).astype(np.int64) - 1
 
+    def have_tokens(self, words: list[Span]) -> Array:
+        """Mask the words that some token overlaps. A tokenizer may drop characters."""
+        stops = np.append(self.stops, 0)  # for the index -1
+        return stops[self.last_tokens(words)] > [word.start for word in words]
+
     def touching(self, span: Span) -> Array:
         """Mask the tokens that overlap the span."""
         # Some tokenizers give a token of white space no characters of its own.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,10 +12,11 @@ import tokenizers
 import transformers
 
 from structlens_fast._checks import as_count
-from structlens_fast._types import JsonObject, Messages, Text
-from structlens_fast.feedback import first_line, notice
+from structlens_fast._types import DECLARED_TOOLS, JsonObject, Messages, Text
+from structlens_fast.feedback import notice, one_line
 from structlens_fast.models.architecture import context_length, text_config
 from structlens_fast.models.loading import Loaded
+from structlens_fast.models.self_checks import passes
 from structlens_fast.models.text.offsets import Span
 from structlens_fast.models.types import Ids, Model, Tokenizer
 
@@ -114,19 +116,45 @@ class PromptTokenizer:
         """The special tokens that it puts after a complete text, such as EOS."""
         return self._added_tokens[1]
 
-    def _apply_template(self, messages: Messages, for_reply: bool) -> str:
-        if not getattr(self.tokenizer, "chat_template", None):
-            raise ValueError("this model's tokenizer has no chat template")
-        template = _with_fixed_date(self.tokenizer.get_chat_template())
-        options: JsonObject = {"chat_template": template}
+    def _run_template(self, messages: Messages, for_reply: bool, as_parts: bool) -> str:
+        tools = messages[0].get(DECLARED_TOOLS)
+        chat = [{key: each[key] for key in each if key != DECLARED_TOOLS} for each in messages]
+        if as_parts:
+            for message in chat:
+                message["content"] = [{"type": "text", "text": message["content"]}]
+        template = _with_fixed_date(self.tokenizer.get_chat_template(tools=tools))
+        if tools and "tools" not in template:
+            notice("the chat template has no place for the tools that a chat declares")
+        options: JsonObject = {"chat_template": template, "tools": tools}
         options.update(self.prompt_options.chat_options or {})
         try:
             text = self.tokenizer.apply_chat_template(
-                messages, tokenize=False, add_generation_prompt=for_reply, **options
+                chat, tokenize=False, add_generation_prompt=for_reply, **options
             )
         except Exception as error:  # a template may raise anything
-            raise ValueError(f"the chat template refuses a chat: {first_line(error)}") from error
+            raise ValueError(f"the chat template refuses a chat: {one_line(error)}") from error
         return str(text)
+
+    @cached_property
+    def _takes_only_parts(self) -> bool:
+        """Whether the template wants a list of parts as content, as many vision models' do."""
+
+        def shows_text(as_parts: bool) -> bool:
+            chat = [{"role": "user", "content": _PLACEHOLDER}]
+            return passes(lambda: _PLACEHOLDER in self._run_template(chat, True, as_parts))
+
+        return not shows_text(as_parts=False) and shows_text(as_parts=True)
+
+    def _apply_template(self, messages: Messages, for_reply: bool) -> str:
+        if not getattr(self.tokenizer, "chat_template", None):
+            raise ValueError("this model's tokenizer has no chat template")
+        text = self._run_template(messages, for_reply, self._takes_only_parts)
+        for message in messages:
+            # A template may escape a message, or drop the reasoning at its start.
+            words = re.findall("[A-Za-z0-9]+", message["content"]) or message["content"].split()
+            if words and words[-1] not in text:
+                notice(f"the chat template leaves out a message with the role {message['role']}")
+        return text
 
     def messages(self, text: Text) -> Messages | None:
         """Return the chat that the model reads for a text, or None for plain text."""

@@ -9,7 +9,7 @@ from structlens_fast.feedback import Progress
 from structlens_fast.report import islands
 from structlens_fast.report.page import Report
 from structlens_fast.report.tables import Row, Table, interval_rows, spaced
-from structlens_fast.stats import Interval, Stability, correlation, rank_stability
+from structlens_fast.stats import Interval, Stability, correlation, one_per_passage, rank_stability
 from structlens_fast.studies.analysis import figures, tables
 from structlens_fast.studies.analysis.cautions import Outlier, find_outlier, find_shared_start
 from structlens_fast.studies.analysis.exports import analysis_data, conllu, viewer_json
@@ -73,7 +73,8 @@ def stabilities(structure: Structure) -> dict[str, Stability]:
     found = {}
     for metric in structure.analysis.metrics:
         influences = [sample.influence[metric] for sample in structure.analysis.samples]
-        stability = rank_stability(influences, structure.options.seed)
+        independent = one_per_passage(influences, structure.analysis.passages)
+        stability = rank_stability(independent, structure.options.seed)
         if stability is not None:
             found[metric] = stability
     return found
@@ -87,14 +88,15 @@ def stability_table(structure: Structure, by_metric: Mapping[str, Stability]) ->
             correlation(analysis.influence[metric], control.influence[metric], of_ranks=True)
             for control in analysis.controls.values()
         ]
-        own = [metric, stability.spearman, stability.lowest_kept]
+        own = [metric, stability.spearman, stability.lowest_kept, stability.kept_by_chance]
         rows.append([*own, *(each.coefficient for each in with_controls)])
-    columns = ["metric", "Spearman with a resample", "lowest quarter kept"]
+    columns = ["metric", "Spearman between halves", "lowest quarter kept", "kept by chance"]
     return Table(
         "Stability of the ranking of blocks",
         columns + [f"Spearman with {name}" for name in analysis.controls],
         rows,
-        "Means over resamples of the samples. Near 1, other samples would give the same ranking.",
+        "Means over random splits of the samples into two halves. Near 1, other samples would give "
+        "the same ranking. By chance, Spearman's correlation is 0.",
     )
 
 
@@ -103,7 +105,7 @@ def rank_table(by_metric: Mapping[str, Stability]) -> Table:
         metric: Interval(each.ranks, each.low, each.high) for metric, each in by_metric.items()
     }
     return Table(
-        "Each block's rank by influence, and its range in 95% of the resamples",
+        "Each block's rank by influence, with its 95% interval",
         ["metric", "block", "rank", "low", "high"],
         interval_rows(intervals),
         "Rank 1 has the least influence.",

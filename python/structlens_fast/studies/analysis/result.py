@@ -7,12 +7,14 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from structlens_fast._types import Floats, Heads, Integers, JsonObject
 from structlens_fast.layers.curves import EdgeCurves, edge_curves
-from structlens_fast.layers.metrics import as_metrics
+from structlens_fast.layers.metrics import METRIC_BY_NAME, as_metrics
 from structlens_fast.layers.similarity import influence_of
 from structlens_fast.runs.results_folder import Record, pack_json, unpack_json
-from structlens_fast.stats import Interval, mean_interval, mean_of_defined
+from structlens_fast.stats import POSITIVE, SHARE, Interval, mean_interval, mean_of_defined
 from structlens_fast.studies.base import Result
 from structlens_fast.trees.heads import as_trees
 
@@ -40,6 +42,8 @@ class Sample:
         Per layer, the token that lies farthest from the mean, and its share of the variance.
     pieces : list of str, or None
         The tokens as they run in the text, where that differs: with their spaces, say.
+    passage : str
+        A key that questions on one passage share, so that intervals count them together.
     """
 
     tokens: list[str]
@@ -51,6 +55,7 @@ class Sample:
     token_ids: Integers | None = None
     outliers: Floats | None = None
     pieces: list[str] | None = None
+    passage: str = ""
 
     @property
     def running_text(self) -> list[str]:
@@ -79,6 +84,8 @@ class Sample:
     def to_record(self) -> Record:
         record = {"tokens": pack_json(self.tokens), "heads": self.heads, **self.similarity}
         record["origin"] = pack_json([self.source, self.id])
+        if self.passage:
+            record["passage"] = np.array(self.passage)
         if self.pieces is not None:
             record["pieces"] = pack_json(self.pieces)
         for name in _OPTIONAL_ARRAYS:
@@ -93,7 +100,17 @@ class Sample:
         arrays = {name: record.get(name) for name in _OPTIONAL_ARRAYS}
         pieces = unpack_json(record["pieces"]) if "pieces" in record else None
         tokens = unpack_json(record["tokens"])
-        return cls(tokens, record["heads"], similarity, source, id, pieces=pieces, **arrays)
+        passage = str(record.get("passage", ""))
+        return cls(
+            tokens,
+            record["heads"],
+            similarity,
+            source,
+            id,
+            pieces=pieces,
+            passage=passage,
+            **arrays,
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -142,20 +159,30 @@ class Analysis(Result):
         return {metric: influence_of(matrix) for metric, matrix in self.similarity.items()}
 
     @property
+    def passages(self) -> list[str]:
+        """A key for each sample. Questions on one passage share it; other samples have none."""
+        return [sample.passage for sample in self.samples]
+
+    @property
     def influence_intervals(self) -> dict[str, Interval]:
         """Each block's `mean` influence with its 95% interval (`low`, `high`), by metric."""
-        return {
-            metric: mean_interval(
-                [influence_of(sample.similarity[metric]) for sample in self.samples]
-            )
-            for metric in self.metrics
-        }
+        intervals = {}
+        for metric in self.metrics:
+            values = [influence_of(sample.similarity[metric]) for sample in self.samples]
+            within = METRIC_BY_NAME[metric].influence_range
+            intervals[metric] = mean_interval(values, within, self.passages)
+        return intervals
 
     @cached_property
     def edge_kinds(self) -> dict[str, Interval]:
         """The curves of `Sample.edge_kinds`, as means with their intervals."""
         by_curve = zip(*(sample.edge_kinds for sample in self.samples), strict=True)
-        return dict(zip(EdgeCurves._fields, map(mean_interval, by_curve), strict=True))
+        return {
+            name: mean_interval(
+                values, POSITIVE if name == "median_length" else SHARE, self.passages
+            )
+            for name, values in zip(EdgeCurves._fields, by_curve, strict=True)
+        }
 
     def _parts(self) -> dict[str, Analysis]:
         return {

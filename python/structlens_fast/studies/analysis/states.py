@@ -9,10 +9,11 @@ from typing import cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from structlens_fast._arrays import as_states, is_tensor
+from structlens_fast._arrays import as_array, as_states, is_tensor
 from structlens_fast._checks import check_choice, thread_count
-from structlens_fast._types import States
+from structlens_fast._types import Array, States
 from structlens_fast.about import provenance
+from structlens_fast.feedback import notice
 from structlens_fast.layers.curves import Dominance
 from structlens_fast.layers.metrics import as_metrics, notice_too_short, refuse_too_long
 from structlens_fast.layers.similarity import LayerComparison, check_finite
@@ -21,6 +22,8 @@ from structlens_fast.trees.forward import check_state_shape
 from structlens_fast.trees.token_trees import TreeRule
 
 _SHAPE = "[layers, tokens, width]"
+
+_CLEARLY_LESS = 0.8
 
 
 def _is_array(value: object) -> bool:
@@ -33,11 +36,29 @@ def _dimensions(value: object) -> int:
     return getattr(value, "ndim", 0)
 
 
+def _looks_like_layers_of_a_batch(entries: list[ArrayLike]) -> bool:
+    """Tell whether the last token changes less from entry to entry than along each first axis.
+
+    In a residual stream, it changes less from layer to layer than from text to text.
+    """
+    shapes = {getattr(entry, "shape", ()) for entry in entries}
+    shape: tuple[int, ...] = shapes.pop() if len(shapes) == 1 else ()
+    if len(entries) < 2 or len(shape) != 3 or shape[0] < 2 or 0 in shape:
+        return False
+    with np.errstate(all="ignore"):
+        last = np.array([as_array(cast(Array, entry)[:, -1], "states") for entry in entries], float)
+        last /= np.linalg.norm(last, axis=-1, keepdims=True)
+        between_entries = np.mean(np.diff(last, axis=0) ** 2)
+        within_entries = np.mean(np.diff(last, axis=1) ** 2)
+    return bool(0 < between_entries < _CLEARLY_LESS * within_entries)
+
+
 def _each_sample(states: object) -> Iterator[object]:
     if _is_array(states) and _dimensions(states) != 3:
         raise ValueError(
             f"states must have shape {_SHAPE}, not {list(np.shape(cast(ArrayLike, states)))}; "
-            "give several samples as a list of such arrays"
+            "give several samples as a list of such arrays. For stacked hidden_states, which are "
+            "[layers, batch, tokens, width], that is list(states.swapaxes(0, 1))"
         )
     if not isinstance(states, Iterable) or isinstance(states, str) or hasattr(states, "keys"):
         raise TypeError(f"states must be an array or a list of them, not {type(states).__name__}")
@@ -48,6 +69,11 @@ def _each_sample(states: object) -> Iterator[object]:
         raise ValueError(
             "a tuple of tensors may hold layers or samples; give samples as a list, and "
             "hidden_states as list(torch.stack(hidden_states, dim=1))"
+        )
+    if isinstance(states, list) and _looks_like_layers_of_a_batch(states):
+        notice(
+            "each entry of the list is read as one sample's layers, but these look like the layers "
+            "of a batch; give hidden_states as list(torch.stack(hidden_states, dim=1))"
         )
     return iter(states)
 

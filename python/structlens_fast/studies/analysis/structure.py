@@ -19,7 +19,7 @@ from structlens_fast.layers.islands import (
     contrast_if_defined,
     find_islands,
 )
-from structlens_fast.stats import Interval, mean_interval
+from structlens_fast.stats import POSITIVE, SHARE, Interval, mean_interval, one_per_passage
 from structlens_fast.studies.analysis.result import Analysis, Sample
 from structlens_fast.trees.chunks import chunk_cover, contiguous_cover
 from structlens_fast.trees.subtrees import Subtree, count_frequent_subtrees, frequent_subtrees
@@ -123,7 +123,11 @@ class Structure:
     @cached_property
     def curves(self) -> dict[str, Interval]:
         by_curve = zip(*(sample.curves for sample in self.samples), strict=True)
-        return dict(zip(LayerCurves._fields, map(mean_interval, by_curve), strict=True))
+        passages = self.analysis.passages
+        return {
+            name: mean_interval(values, POSITIVE if name == "chunk_count" else SHARE, passages)
+            for name, values in zip(LayerCurves._fields, by_curve, strict=True)
+        }
 
 
 def _islands(similarity: dict[str, Floats], ks: set[int], seed: int) -> dict[Clustering, Islands]:
@@ -189,7 +193,8 @@ def _contrasts(analysis: Analysis, options: StructureOptions) -> dict[str, Islan
     contrasts = {}
     for metric in analysis.metrics:
         matrices = [sample.similarity[metric] for sample in analysis.samples]
-        found = contrast_if_defined(matrices, options.k, options.seed)
+        independent = one_per_passage(matrices, analysis.passages)
+        found = contrast_if_defined(independent, options.k, options.seed)
         if found is not None:
             contrasts[metric] = found
     return contrasts

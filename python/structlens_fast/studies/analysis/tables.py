@@ -66,7 +66,8 @@ def consistency_table(structure: Structure) -> Table:
         "Consistency of the islands across samples",
         ["metric", "k", "ARI", "ARI sd", "conductance", "conductance sd"],
         [[metric, k, *values] for (metric, k), values in structure.consistency().items()],
-        "The adjusted Rand index is over all pairs of samples, so it needs at least two.",
+        "The adjusted Rand index is over all pairs of samples, so it needs at least two. "
+        "Random clusterings give 0, but mere fading with distance gives a high one.",
     )
 
 

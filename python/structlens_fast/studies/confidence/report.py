@@ -39,7 +39,7 @@ def _figure(title: str, lost: Interval, influence: dict[str, Interval]) -> Figur
 
 def build(result: Confidence, options: dict[str, int], progress: Progress) -> Report:
     title = result.settings["model"]
-    lost = mean_interval(result.degradation)
+    lost = mean_interval(result.degradation, (-1, 1), result.passages)
     influence = result.influence_intervals
     tables = {
         "blocks": Table(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from structlens_fast._types import Floats
+from structlens_fast.layers.metrics import METRIC_BY_NAME
 from structlens_fast.stats import Interval, correlation_over_blocks, mean_interval, mean_of_defined
 from structlens_fast.studies.base import Records
 
@@ -40,8 +41,16 @@ class Confidence(Records):
     def influence_intervals(self) -> dict[str, Interval]:
         """Each block's mean influence with its 95% interval, by metric."""
         return {
-            metric: mean_interval(self._influences(metric)) for metric in self.settings["metrics"]
+            metric: mean_interval(
+                self._influences(metric), METRIC_BY_NAME[metric].influence_range, self.passages
+            )
+            for metric in self.settings["metrics"]
         }
+
+    @property
+    def passages(self) -> list[str]:
+        """A key for each prompt. Questions on one passage share it; other prompts have none."""
+        return [str(record.get("passage", "")) for record in self.records]
 
     def _influences(self, metric: str) -> list[Floats]:
         return [record[metric] for record in self.records]

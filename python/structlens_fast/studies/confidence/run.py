@@ -10,6 +10,7 @@ import numpy as np
 
 from structlens_fast._checks import as_count
 from structlens_fast._types import PathLike, Text
+from structlens_fast.data.prompts import passage_of
 from structlens_fast.data.texts import Texts, read_prompts
 from structlens_fast.feedback import Progress, no_progress
 from structlens_fast.layers.metrics import as_metrics
@@ -126,7 +127,9 @@ def confidence(
         ablator = Ablator(BlockRunner(loaded.reader), loaded.predictor, new_tokens)
 
         def compute(batch: Batch) -> list[Record]:
-            return [_measure(loaded.reader, ablator, ids[index], method) for index in batch]
+            (index,) = batch
+            record = _measure(loaded.reader, ablator, ids[index], method)
+            return [{**record, "passage": np.array(passage_of(texts[index]))}]
 
         records = run.over_batches(Confidence.kind, settings, one_by_one(len(ids)), compute)
     return Confidence(records, settings, run.provenance)

@@ -14,6 +14,7 @@ from structlens_fast.layers.across import TREE_DISTANCES, cross_similarity
 from structlens_fast.layers.metrics import refuse_too_long
 from structlens_fast.runs.results_folder import Record
 from structlens_fast.studies.analysis.result import Analysis, Sample
+from structlens_fast.studies.diff.cautions import cautions, of_one_model
 from structlens_fast.studies.diff.result import Diff, matrix_name
 
 
@@ -37,6 +38,8 @@ def _diff(
         for run in runs
     }
     by_name = dict(zip(names, runs, strict=True))
+    for _, caution in cautions(by_name, settings["of_corpora"]):
+        notice(caution)
     return Diff(records, {**settings, "runs": names}, provenance(revisions), by_name)
 
 
@@ -113,10 +116,6 @@ class DiffSettings:
         }
 
 
-def of_one_model(runs: Sequence[Analysis]) -> bool:
-    return len({run.settings.get("weights", run.settings["model"]) for run in runs}) == 1
-
-
 def _corpus_name(run: Analysis) -> str:
     sources = [sample.source for sample in run.samples]
     if len(set(sources)) == 1:
@@ -129,7 +128,7 @@ def _corpus_name(run: Analysis) -> str:
 def compare_corpora(runs: Sequence[Analysis]) -> Diff:
     if not of_one_model(runs):
         raise ValueError(
-            "corpora are compared on one model, and these runs differ in their weights"
+            "corpora are compared on one model, and these runs differ in their weights or outputs"
         )
     settings = {"model": _model_name(runs[0]), "metrics": [], "of_corpora": True}
     # A folder has at least one record, though here there is nothing to put in it.

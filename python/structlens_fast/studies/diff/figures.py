@@ -21,7 +21,7 @@ from structlens_fast.report.plots import (
     plot_runs,
     run_colours,
 )
-from structlens_fast.stats import Interval, mean_interval
+from structlens_fast.stats import Interval
 from structlens_fast.studies.diff.result import Diff, ModelPair, Profile
 
 _LONGEST_NAME = 44  # characters that fit along a panel
@@ -65,10 +65,7 @@ def series_figure(result: Diff, levels: Mapping[str, Interval]) -> Figure:
     """Draw how far each model's layers are from those of the last model."""
     figure, (axes,) = panels(1, result.settings["model"])
     figure.set_size_inches(9, 5)
-    intervals = {
-        _short(name): mean_interval(pair.changed_at(pair.counterparts))
-        for name, pair in result.pairs.items()
-    }
+    intervals = {_short(name): pair.changed_by_layer for name, pair in result.pairs.items()}
     plot_runs(axes, {**intervals, **levels})
     label_axes(axes, "Heads that differ from the last model's", "layer", "share of heads")
     figure.legend(fontsize="small", loc="outside right center")

@@ -46,22 +46,26 @@ class StatesOnDisk:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._bytes = 0
-
-    @property
-    def is_whole(self) -> bool:
-        return self._bytes <= MAX_GIGABYTES * _BYTES_PER_GIGABYTE
+        #: Why the states are not all there, if they are not.
+        self.failure: str | None = None
 
     def _file(self, run: int, sample: int) -> Path:
         return self._folder / f"{run}-{sample}"
 
     def add(self, run: int, sample: int, states: torch.Tensor) -> None:
-        """Append a sample's next layer, unless the limit has been passed."""
-        if not self.is_whole:
+        """Append a sample's next layer, unless storing has failed."""
+        if self.failure:
             return
         array = as_array(states, "states")
         self._bytes += array.nbytes
-        with self._file(run, sample).open("ab") as file:
-            np.save(file, array)
+        if self._bytes > MAX_GIGABYTES * _BYTES_PER_GIGABYTE:
+            self.failure = f"the states pass {MAX_GIGABYTES} GB; use fewer samples"
+            return
+        try:
+            with self._file(run, sample).open("ab") as file:
+                np.save(file, array)
+        except OSError as error:
+            self.failure = f"cannot write to {self._folder} ({error}); TMPDIR sets another folder"
 
     def _layers(self, run: int, sample: int) -> list[Array]:
         path = self._file(run, sample)
@@ -114,6 +118,11 @@ def _passages(text: Text, origin: Origin, words: int | None) -> list[Text]:
         passage = Verbatim(text[spans[first].start : spans[first + words - 1].stop])
         passage.origin = Origin(origin.source, f"{origin.id}, passage {number}")
         passages.append(passage)
+    if len(spans) % words:
+        notice(
+            f"text {origin.id} is cut into passages of {words:,} words, which leaves out its last "
+            f"{len(spans) % words:,}; --words sets their length"
+        )
     return passages
 
 
@@ -192,11 +201,10 @@ class ModelRunner:
             for number, subject in enumerate(subjects):
                 on_states = partial(states_on_disk.add, number) if wants_cka else None
                 runs.append(self._analyse(request, subject, subject is subjects[-1], on_states))
-            if not states_on_disk.is_whole:
-                notice(f"CKA is left out: the states pass {MAX_GIGABYTES} GB; use fewer samples")
-            return self.comparing.models(
-                runs, states_on_disk.cka if wants_cka and states_on_disk.is_whole else None
-            )
+            if states_on_disk.failure:
+                notice(f"CKA is left out: {states_on_disk.failure}")
+            has_states = wants_cka and not states_on_disk.failure
+            return self.comparing.models(runs, states_on_disk.cka if has_states else None)
 
     def corpora(self, requests: Sequence[Request], subject: ModelChoice) -> Diff:
         runs = [self._analyse(each, subject, each is requests[-1]) for each in requests]

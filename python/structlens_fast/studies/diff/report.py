@@ -12,9 +12,10 @@ from structlens_fast.report import islands
 from structlens_fast.report.explorer import metric_styles, packed_sample, similarity_maps
 from structlens_fast.report.page import Report
 from structlens_fast.report.tables import Row, Table, interval_rows, numbered_rows
-from structlens_fast.stats import Interval, mean_interval
+from structlens_fast.stats import Interval
 from structlens_fast.studies.analysis.structure import StructureOptions
 from structlens_fast.studies.diff import figures
+from structlens_fast.studies.diff.cautions import cautions
 from structlens_fast.studies.diff.result import Diff, ModelPair, Profile, levels_of, profile_of
 
 _MOST_CHANGED = 10
@@ -52,7 +53,7 @@ def _alignment_table(pair: ModelPair, levels: Mapping[str, Interval]) -> Table:
 
 
 def _token_table(pair: ModelPair) -> Table:
-    tokens = pair.changed_tokens()
+    tokens = [each for each in pair.changed_tokens() if each.changed > 0]
     common = [each for each in tokens if each.occurrences >= _FEWEST_OCCURRENCES]
     return Table(
         "The tokens that changed most",
@@ -66,6 +67,8 @@ def _sample_table(pair: ModelPair) -> Table:
     changed = pair.changed_at(pair.alignment).mean(1)
     rows: list[Row] = []
     for index in np.argsort(-changed, kind="stable")[:_MOST_CHANGED].tolist():
+        if changed[index] == 0:
+            break
         sample = pair.b.samples[index]
         start = printable("".join(sample.running_text[:_TOKENS_OF_A_SAMPLE]))
         rows.append([index, sample.id, float(changed[index]), start])
@@ -108,7 +111,7 @@ def _interval_table(result: Diff, profiles: Mapping[str, Profile]) -> Table:
         curves = dict(profile.curves)
         if not result.settings["of_corpora"] and name in result.pairs:
             pair = result.pairs[name]
-            curves["differs from the last"] = mean_interval(pair.changed_at(pair.counterparts))
+            curves["differs from the last"] = pair.changed_by_layer
         rows += [[name, *row] for row in interval_rows(curves)]
     columns = ["run", "curve", "layer", "mean", "low", "high"]
     return Table("Every curve, with its 95% interval over the samples", columns, rows)
@@ -136,6 +139,9 @@ def build(result: Diff, keywords: dict[str, int], progress: Progress) -> Report:
     drawn["profiles"] = figures.profile_figure(title, profiles)
     drawn["islands"] = figures.island_figure(title, profiles)
     tables["island_contrast"] = _contrast_table(profiles)
+    found = cautions(result.runs, result.settings["of_corpora"])
+    if found:
+        tables = {"cautions": Table("Cautions", ["cause", "caution"], list(found)), **tables}
     summary = list(tables)
     tables["curve_intervals"] = _interval_table(result, profiles)
     if result.settings["of_corpora"]:

@@ -21,7 +21,7 @@ from structlens_fast.layers.islands import (
     find_islands,
 )
 from structlens_fast.runs.results_folder import PARTS, Store
-from structlens_fast.stats import Interval, mean_interval, mean_of_defined
+from structlens_fast.stats import SHARE, Interval, mean_interval, mean_of_defined, one_per_passage
 from structlens_fast.studies.analysis.result import Analysis
 from structlens_fast.studies.analysis.structure import StructureOptions
 from structlens_fast.studies.base import Records
@@ -48,11 +48,13 @@ def profile_of(run: Analysis, options: StructureOptions) -> Profile:
     return Profile(
         similarity=mean,
         islands=find_islands(mean, min(options.k, len(mean)), seed=options.seed),
-        contrast=contrast_if_defined(matrices, options.k, options.seed),
+        contrast=contrast_if_defined(
+            one_per_passage(matrices, run.passages), options.k, options.seed
+        ),
         curves={
             **run.edge_kinds,
-            "chunk_share": mean_interval(np.array(chunks)),
-            "new_heads": mean_interval(changes),
+            "chunk_share": mean_interval(np.array(chunks), SHARE, run.passages),
+            "new_heads": mean_interval(changes, SHARE, run.passages),
         },
     )
 
@@ -95,8 +97,16 @@ class ModelPair:
 
     @cached_property
     def alignment(self) -> list[tuple[int, int]]:
-        """The order-keeping pairs (layer of a, layer of b) with the fewest changed heads in all."""
-        return align_layers(self.similarity[ALIGNING_METRIC])
+        """The pairs (layer of a, layer of b) that are compared.
+
+        Equal depths go layer by layer. Otherwise these are the order-keeping pairs with the fewest
+        changed heads in all.
+        """
+        similarity = self.similarity[ALIGNING_METRIC]
+        rows, columns = similarity.shape
+        if rows == columns:
+            return [(layer, layer) for layer in range(rows)]
+        return align_layers(similarity)
 
     def changed_at(self, pairs: list[tuple[int, int]]) -> Floats:
         """Return the share of heads that differ at each pair of layers, as [samples, pairs]."""
@@ -106,15 +116,17 @@ class ModelPair:
     @property
     def changed(self) -> Interval:
         """The share of changed heads at each aligned pair: `mean`, `low` and `high`."""
-        return mean_interval(self.changed_at(self.alignment))
+        return mean_interval(self.changed_at(self.alignment), SHARE, self.b.passages)
+
+    @property
+    def changed_by_layer(self) -> Interval:
+        """The share of changed heads at each layer of b, against its counterpart."""
+        return mean_interval(self.changed_at(self.counterparts), SHARE, self.b.passages)
 
     @property
     def counterparts(self) -> list[tuple[int, int]]:
-        """One pair for each layer of b: by index if the depths agree, and else by alignment."""
+        """For each layer of b, the most similar of its aligned pairs."""
         similarity = self.similarity[ALIGNING_METRIC]
-        rows, columns = similarity.shape
-        if rows == columns:
-            return [(layer, layer) for layer in range(columns)]
         by_layer = itertools.groupby(self.alignment, key=lambda pair: pair[1])
         return [max(pairs, key=lambda pair: similarity[pair]) for _, pairs in by_layer]
 
@@ -148,12 +160,15 @@ def levels_of(run: Analysis) -> dict[str, Interval]:
     for name, control in run.controls.items():
         pairs = zip(heads, control.samples, strict=True)
         levels[name] = [changed_share(own, other.heads) for own, other in pairs]
-    if not run.controls and len(heads) > 1:
-        levels[ANOTHER_TEXT] = [
+    intervals = {name: mean_interval(x, SHARE, run.passages) for name, x in levels.items()}
+    unrelated = one_per_passage(heads, run.passages)
+    if not run.controls and len(unrelated) > 1:
+        shares = [
             changed_share(a[:, : b.shape[1]], b[:, : a.shape[1]])
-            for a, b in zip(heads[::2], heads[1::2], strict=False)
+            for a, b in zip(unrelated[::2], unrelated[1::2], strict=False)
         ]
-    return {name: mean_interval(shares) for name, shares in levels.items()}
+        intervals[ANOTHER_TEXT] = mean_interval(shares, SHARE)
+    return intervals
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -13,7 +13,7 @@ from structlens_fast._types import Floats
 from structlens_fast.layers.curves import prediction_depth
 from structlens_fast.layers.islands import IslandContrast, contrast_if_defined
 from structlens_fast.runs.results_folder import unpack_json
-from structlens_fast.stats import Interval, mean_interval
+from structlens_fast.stats import Interval, share_interval
 from structlens_fast.studies.base import Records
 
 
@@ -43,6 +43,7 @@ class Trace:
     kept: bool
     probabilities: Floats = field(repr=False)  # [layers, labels]
     borders: list[int]
+    passage: str = field(default="", repr=False)  # a key that questions on one passage share
 
     @property
     def choice(self) -> int:
@@ -84,7 +85,12 @@ class QuestionSet:
             return None
         top = np.array([trace.probabilities[:, trace.choice] for trace in traces])
         others = np.array([[trace.probabilities.shape[1] - 1] for trace in traces])
-        return {"top": mean_interval(top), "rest": mean_interval((1 - top) / others)}
+        once = np.ones(len(traces))
+        passages = [trace.passage for trace in traces]
+        return {
+            "top": share_interval(top, once, passages),
+            "rest": share_interval((1 - top) / others, once, passages),
+        }
 
     @property
     def accuracy(self) -> float | None:
@@ -106,12 +112,17 @@ class QuestionSet:
 
     @property
     def depth_correlation(self) -> DepthCorrelation:
-        """Pearson's r between being wrong and the prediction depth (the paper's Table 1)."""
-        incorrect = [not trace.correct for trace in self.kept]
-        r, p_value = stats.correlation(incorrect, [trace.depth for trace in self.kept])
-        if r is None:
-            return DepthCorrelation(None, None, None)
-        degrees_of_freedom = len(self.kept) - 2
+        """Pearson's r between being wrong and the prediction depth (the paper's Table 1).
+
+        Its error and its p-value count one question of each passage.
+        """
+        pairs = [(not trace.correct, trace.depth) for trace in self.kept]
+        r, _ = stats.correlation(*np.reshape(pairs, (-1, 2)).T)
+        independent = stats.one_per_passage(pairs, [trace.passage for trace in self.kept])
+        _, p_value = stats.correlation(*np.reshape(independent, (-1, 2)).T)
+        if r is None or p_value is None:
+            return DepthCorrelation(r, None, None)
+        degrees_of_freedom = len(independent) - 2
         return DepthCorrelation(r, ((1 - r * r) / degrees_of_freedom) ** 0.5, p_value)
 
     @property
@@ -162,6 +173,7 @@ class Dynamics(Records):
                 kept=bool(record["kept"]),
                 probabilities=record["probabilities"],
                 borders=record["borders"].tolist(),
+                passage=str(record.get("passage", "")),
             )
             for record in self.records
         ]
@@ -184,6 +196,7 @@ class Dynamics(Records):
     def island_contrast(self) -> IslandContrast | None:
         """Test the questions' Edge-Edit islands, if the records hold their similarities."""
         matrices = [record["similarity"] for record in self.records if "similarity" in record]
+        matrices = stats.one_per_passage(matrices, [trace.passage for trace in self.traces])
         return contrast_if_defined(matrices, self.settings.get("k", 3), self.settings["seed"])
 
     def kappa_fit(self) -> stats.Line | None:
@@ -194,8 +207,12 @@ class Dynamics(Records):
         return stats.fit_line(kappas, differences)
 
     def border_test(self) -> BorderTest | None:
-        """Test whether answers are decided at island borders more often than by chance."""
+        """Test whether answers are decided at island borders more often than by chance.
+
+        The test takes one question of each passage.
+        """
         traces = [trace for trace in self.traces if trace.kept and trace.borders and trace.depth]
+        traces = stats.one_per_passage(traces, [trace.passage for trace in traces])
         if not traces:
             return None
         layers = np.arange(1, len(traces[0].probabilities))

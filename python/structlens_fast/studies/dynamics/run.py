@@ -19,6 +19,7 @@ from structlens_fast.data.prompts import ANSWER_CUE, BRACKET_CUE, single_letter_
 from structlens_fast.feedback import Progress, no_progress, notice
 from structlens_fast.layers.similarity import LayerComparison
 from structlens_fast.models.edits import evaluating
+from structlens_fast.models.identity import weights_checksum
 from structlens_fast.models.layer_reader import LayerReader, side_by_side
 from structlens_fast.models.lens import Lens
 from structlens_fast.models.loading import Loading, LoadingKeywords, ModelChoice
@@ -26,6 +27,7 @@ from structlens_fast.models.text.tokenizer import PromptOptions, PromptTokenizer
 from structlens_fast.models.types import Ids, ModelSource, TokenizerSource
 from structlens_fast.runs.batches import Batch, plan_batches
 from structlens_fast.runs.results_folder import Record, pack_json
+from structlens_fast.runs.resume import IDENTITY
 from structlens_fast.runs.run import Run, fingerprint
 from structlens_fast.studies.dynamics.result import Dynamics
 from structlens_fast.studies.shared.pipeline import (
@@ -112,6 +114,7 @@ class _Tracer:
             record = {
                 "set": np.array(asked.set_number),
                 "question": pack_json(asked.question.text),
+                "passage": np.array(asked.question.passage_key),
                 "answer": np.array(asked.question.answer),
                 "kept": np.array(int(final[row].argmax()) in asked.labels),
                 "probabilities": logits[row][:, own_labels].softmax(-1).numpy(),
@@ -198,8 +201,11 @@ def dynamics(
     prompt_tokenizer = PromptTokenizer.of(loaded, prompt_options.answering_at_once())
     asked = _ask(sets, prompt_tokenizer, decoder_only)
     biases = [bias[:_BIASES_IN_FINGERPRINT].tolist() for _, bias in tracer.lens.translators]
+    identity = loaded.identity()
+    translators = torch.nn.ParameterList(part for each in tracer.lens.translators for part in each)
+    identity[IDENTITY]["lens"] = weights_checksum(translators)
     settings = {
-        **loaded.identity(),
+        **identity,
         "lens": "logit" if lens is None else os.fspath(lens),
         "lens_weights": fingerprint(biases),
         "sets": [each.name for each in sets],

@@ -8,7 +8,7 @@ from structlens_fast.report.tables import Cell, Row, Table, shown, spaced
 from structlens_fast.studies.evaluation.result import Evaluation, Score
 
 SIGNIFICANCE = 0.05
-_ENOUGH_ITEMS_TO_RESAMPLE = 30
+_FEWEST_ITEMS_FOR_A_STAR = 6  # of 2^n changes of sign, two are always as extreme
 _MEASURE_TITLES = {
     "accuracy": "accuracy",
     "rouge_l": "ROUGE-L F1",
@@ -29,14 +29,9 @@ def _starred(score: Score) -> str:
 
 
 def _caution_on_few_items(scores: list[Score]) -> str:
-    """Warn if a bootstrap had too few items. McNemar's test is exact at any size."""
-    sizes = [s.items for s in scores if s.p_value is not None and s.measure != "accuracy"]
-    if not sizes or min(sizes) >= _ENOUGH_ITEMS_TO_RESAMPLE:
+    if all(score.p_value is None or score.items >= _FEWEST_ITEMS_FOR_A_STAR for score in scores):
         return ""
-    return (
-        f"The bootstrap had as few as {min(sizes)} items. Below {_ENOUGH_ITEMS_TO_RESAMPLE}, its "
-        "p-values are too small, so chance can pass for a difference."
-    )
+    return f"With fewer than {_FEWEST_ITEMS_FOR_A_STAR} items, no difference can be significant."
 
 
 def _heading(score: Score) -> str:
@@ -63,8 +58,8 @@ def _side_by_side(title: str, scores: list[Score], of_prunings: bool) -> Table:
         columns.append("copying")
     baseline = "the first row of the same ratio" if of_prunings else "the first model"
     note = (
-        f"* p < {SIGNIFICANCE} against {baseline}: McNemar for accuracy, otherwise the paired "
-        "bootstrap."
+        f"* p < {SIGNIFICANCE} against {baseline}, by a paired permutation test in which the "
+        "questions on one passage move together."
     )
     worst = max(score.unreadable or 0 for score in scores)
     if worst:

@@ -8,7 +8,7 @@ import numpy as np
 
 from structlens_fast._types import JsonObject
 from structlens_fast.runs.results_folder import Record, pack_json, unpack_json
-from structlens_fast.stats import mcnemar, paired_bootstrap
+from structlens_fast.stats import paired_test
 from structlens_fast.studies.base import Records
 
 # Each measure, and the record's array of one value per item that it is made from.
@@ -109,13 +109,13 @@ class Evaluation(Records):
             return None
         theirs = baseline[_MEASURES[measure]]
         ours = record[_MEASURES[measure]]
-        if measure == "accuracy":
-            return mcnemar(theirs, ours)
-        if measure == "rouge_l":
-            return paired_bootstrap(theirs, ours, np.ones(len(ours)), self.settings["seed"])
-        if unpack_json(baseline["inputs"]) != unpack_json(record["inputs"]):
+        same_tokens = unpack_json(baseline["inputs"]) == unpack_json(record["inputs"])
+        if measure not in _OF_ANSWERS and not same_tokens:
             return None
-        return paired_bootstrap(theirs, ours, record["tokens"], self.settings["seed"])
+        if measure != "accuracy" and len(ours) < 2:
+            return None
+        passages = record["passage"].tolist() if "passage" in record else None
+        return paired_test(theirs, ours, self.settings["seed"], passages)
 
     def check(self) -> None:
         for record in self.records:

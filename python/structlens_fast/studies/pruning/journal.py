@@ -11,7 +11,12 @@ from structlens_fast._types import JsonObject, PathLike
 from structlens_fast.models.types import Kwargs
 from structlens_fast.runs import distributed
 from structlens_fast.runs.atomic_write import read_marker, staged_file, write_json
-from structlens_fast.runs.resume import check_same_run, load_training_state, save_training_state
+from structlens_fast.runs.resume import (
+    check_same_run,
+    first_difference,
+    load_training_state,
+    save_training_state,
+)
 from structlens_fast.studies.pruning.folder import JOURNAL, TRAINING_STATE
 
 T = TypeVar("T")
@@ -62,7 +67,7 @@ class Journal:
         if self._folder is None or not (self._folder / TRAINING_STATE).exists():
             return {}
         stored = load_training_state(self._folder / TRAINING_STATE, ("head", "name", "state"))
-        is_ours = stored["head"] == self._head and stored["name"] == name
+        is_ours = stored["name"] == name and not first_difference(stored["head"], self._head)
         return stored["state"] if is_ours else {}
 
     def delete(self) -> None:

@@ -9,6 +9,7 @@ from typing import cast
 from structlens_fast._types import JsonObject, PathLike
 from structlens_fast.models.loading import Loaded
 from structlens_fast.models.saving.checkpoint import save_checkpoint
+from structlens_fast.models.saving.reloading import check_reloads
 from structlens_fast.models.types import Model, Tokenizer
 from structlens_fast.runs.atomic_write import check_target, staged_folder
 from structlens_fast.studies.pruning.folder import (
@@ -67,6 +68,7 @@ class Pruned:
         check_target(folder, PRUNED_FOLDER, overwrite)
         with staged_folder(folder, PRUNED_FOLDER) as staging:
             save_checkpoint(self.loaded, self.removed, staging)
+            check_reloads(self.loaded, staging)
             if "verdict" in self.record and not has_foreign_card(Path(folder)):
-                (staging / CARD).write_text(model_card(self.timed_record), encoding="utf-8")
+                (staging / CARD).write_text(model_card(self.record), encoding="utf-8")
             write_record(staging, self.timed_record)

@@ -14,6 +14,7 @@ from structlens_fast.layers.metrics import METRIC_BY_NAME, METRICS
 from structlens_fast.models.architecture import (
     attention_pattern,
     keeps_pattern,
+    reads_more_than_text,
     refuse_adapters,
     refuse_encoder_decoder,
     shared_key_producers,
@@ -122,6 +123,7 @@ class Pruner:
         removed, reasons = distributed.broadcast(self._choose(plan, repairer, journal))
         removal = Removal(self._model, removed)
         removal.check()
+        self._notice_other_inputs(removed)
         record = {"removed": removed, "metric": plan.metric, "repaired_blocks": [], **reasons}
         if repairer:
             record |= self._repair(repairer, removed, plan, edits, journal)
@@ -131,7 +133,23 @@ class Pruner:
         return record
 
     def _barred(self, plan: Plan) -> set[int]:
-        return {*shared_key_producers(self._model), *plan.keep}
+        return {*shared_key_producers(self._model), *self._idle_on_text, *plan.keep}
+
+    @property
+    def _idle_on_text(self) -> set[int]:
+        """The blocks that text never reaches, such as those that attend to an image."""
+        return set(range(self.depth)).difference(self._runner.reader.trace.places)
+
+    def _notice_other_inputs(self, removed: list[int]) -> None:
+        """Say what a removal may do to the inputs that the calibration text cannot stand for."""
+        lost = sorted(self._idle_on_text.intersection(removed))
+        if lost:
+            notice(f"the blocks {lost} run only on inputs such as images, which will suffer")
+        elif reads_more_than_text(self._model):
+            notice(
+                "this model also reads images or sound, but its pruning was chosen and measured "
+                "on text alone; test those inputs before you use it"
+            )
 
     def _choose(
         self, plan: Plan, repairer: Repairer | None, journal: Journal

@@ -19,6 +19,7 @@ from structlens_fast.models.text.tokenizer import PromptOptions
 from structlens_fast.models.types import Dtype, ModelSource, TokenizerSource
 from structlens_fast.runs import distributed
 from structlens_fast.runs.atomic_write import check_target
+from structlens_fast.runs.resume import IDENTITY
 from structlens_fast.runs.run import Run, fingerprint
 from structlens_fast.studies.pruning.calibration import Calibration, CalibrationText
 from structlens_fast.studies.pruning.folder import (
@@ -41,6 +42,10 @@ from structlens_fast.studies.pruning.verdict import PruningEvaluator
 
 def _key(plan: Plan) -> str:
     return f"the record without {plan.count}"
+
+
+def _saving_key(plan: Plan) -> str:
+    return f"began to save the model without {plan.count}"
 
 
 @dataclass(frozen=True)
@@ -85,16 +90,17 @@ class PruningJob:
         self._plans = plans
         self._target = target
         self._progress = run.progress
-        self._identity = loaded.identity()
+        identity = loaded.identity()
+        self._about_the_model = {key: identity[key] for key in identity if key != IDENTITY}
         prompt_options = calibration.source.prompt_options.settings()
         inputs = fingerprint([calibration.windows, int(calibration.seed), prompt_options])
-        settings = {**self._identity, "plan": repr(plans), "calibration": inputs}
+        settings = {**identity, "plan": repr(plans), "calibration": inputs}
         self._journal = Journal(target.out, settings)
         self._pruner = Pruner(loaded, calibration, run)
         for plan in plans:
             self._pruner.check(plan)
             if _key(plan) not in self._journal:
-                target.check(plan)
+                self._target_of(plan).check(plan)
         probes = self._pruner.probes
         self._evaluator = PruningEvaluator(
             loaded, *calibration.unseen(loaded, run.progress), probes
@@ -106,13 +112,19 @@ class PruningJob:
                 loaded, calibration, self._evaluator, plan, self._journal, run.progress
             )
 
+    def _target_of(self, plan: Plan) -> Target:
+        """Let a resumed series replace the model that it was saving when it stopped."""
+        if _saving_key(plan) in self._journal:
+            return replace(self._target, overwrite=True)
+        return self._target
+
     def run(self, source_name: str | None, *, for_good: bool) -> Pruned:
         """Carry out each plan, and leave the model as the last one makes it."""
         windows = self._calibration.windows
         head: JsonObject = {
             "format_version": FORMAT_VERSION,
             "written_by": WRITTEN_BY,
-            **self._identity,
+            **self._about_the_model,
             "blocks": self._pruner.depth,
             "calibration": {
                 "source": source_name,
@@ -144,7 +156,10 @@ class PruningJob:
         verdict, speed = self._evaluator.verdict()
         record = {**head, **done, "verdict": verdict}
         pruned = Pruned(self._loaded, record["removed"], record, speed)
-        self._target.save(plan, pruned)
+        target = self._target_of(plan)
+        if target.is_series:
+            self._journal.recall(_saving_key(plan), lambda: True)
+        target.save(plan, pruned)
         _notice_surprises(record, plan, dense_pattern)
         return pruned
 

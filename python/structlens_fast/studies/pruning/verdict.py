@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from structlens_fast._types import JsonObject
+from structlens_fast._types import Floats, JsonObject
 from structlens_fast.feedback import notice
 from structlens_fast.models.architecture import weight_count
 from structlens_fast.models.generation import cache_bytes_per_token
 from structlens_fast.models.loading import Loaded
 from structlens_fast.models.predictor import Predictor
 from structlens_fast.models.types import Ids, Windows
-from structlens_fast.stats import pooled_interval
+from structlens_fast.stats import POSITIVE, SHARE, Range, pooled_interval, share_interval
 from structlens_fast.studies.scoring.probes import PRACTISED, UNSEEN, ProbeItem, Probes
 from structlens_fast.studies.scoring.task import item_logits, outcome_of, right_answers
 
@@ -25,25 +26,24 @@ _LEAST_ABILITY = 0.3
 _COLLAPSE = 0.5
 
 
-def _estimate(sums: list[float], counts: list[int]) -> list[float | None]:
-    """Return the mean per token and its 95% interval over the items, with None for NaN."""
-    interval = pooled_interval(np.array(sums, dtype=np.float64), np.array(counts))
+def _for_json(interval: Iterable[Floats]) -> list[float | None]:
+    """List an estimate and the ends of its 95% interval, with None for what is not finite."""
     return [float(value) if np.isfinite(value) else None for value in interval]
 
 
-def _share(sums: list[float], counts: list[int]) -> list[float | None]:
-    return [None if x is None else min(max(x, 0.0), 1.0) for x in _estimate(sums, counts)]
+def _estimate(sums: Sequence[float], counts: list[int], within: Range) -> list[float | None]:
+    return _for_json(pooled_interval(np.array(sums), np.array(counts), within))
 
 
 def _perplexity(losses: list[float], counts: list[int]) -> list[float | None]:
     with np.errstate(over="ignore"):
-        values = np.exp(np.array(_estimate(losses, counts), dtype=np.float64))
-    return [float(value) if np.isfinite(value) else None for value in values]
+        return _for_json(np.exp(pooled_interval(np.array(losses), np.array(counts), POSITIVE)))
 
 
 def accuracy(predictor: Predictor, items: list[ProbeItem]) -> list[float | None]:
-    right = [float(right_answers(item, item_logits(predictor, item))) for item in items]
-    return _share(right, [len(item.scored) for item in items])
+    right = [right_answers(item, item_logits(predictor, item)) for item in items]
+    counts = [len(item.scored) for item in items]
+    return _for_json(share_interval(np.array(right), np.array(counts)))
 
 
 def verdict_items(probes: Probes, task: str) -> list[ProbeItem]:
@@ -104,8 +104,8 @@ class PruningEvaluator:
         ]
         counts = [each.tokens for each in outcomes]
         pruned = {
-            "KL": _estimate([each.kl for each in outcomes], counts),
-            "same top token": _share([each.agreeing for each in outcomes], counts),
+            "KL": _estimate([each.kl for each in outcomes], counts, POSITIVE),
+            "same top token": _estimate([each.agreeing for each in outcomes], counts, SHARE),
             **self._measure(predictor, [each.loss for each in outcomes]),
         }
         verdict = {

@@ -93,4 +93,5 @@ def question_task(loaded: Loaded, corpus: Corpus, scoring_options: ScoringOption
             return ItemScore(loss, len(targets), {"accuracy": False}, unreadable=written)
         return ItemScore(loss, len(targets), {"accuracy": label[1] == item.label})
 
-    return Task.item_by_item(items, score)
+    passages = [prompt.question.passage_key for prompt in prompts]
+    return Task.item_by_item(items, score)._replace(passages=passages)

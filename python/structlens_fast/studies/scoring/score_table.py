@@ -11,6 +11,7 @@ from structlens_fast.models.loading import Loaded
 from structlens_fast.runs import distributed
 from structlens_fast.runs.batches import Batch
 from structlens_fast.runs.results_folder import Manifest, Record, Store, pack_json, unpack_json
+from structlens_fast.runs.resume import IDENTITY, SAME_MODEL, model_difference
 from structlens_fast.runs.run import Run, fingerprint
 from structlens_fast.studies.evaluation.result import Evaluation, cell_record
 from structlens_fast.studies.scoring.fidelity import PROBES, against, probe_task
@@ -30,7 +31,7 @@ _TASKS = {
 def _score(loaded: Loaded, task: Task, settings: JsonObject, run: Run) -> Record:
     """Score each item: its summed loss, its number of tokens, and any other measures."""
     inputs = fingerprint(task.inputs)
-    settings = {**loaded.identity(), **settings, "inputs": inputs}
+    settings = {**settings, "inputs": inputs}
 
     def compute(batch: Batch) -> list[Record]:
         return [score.to_record() for score in task.score(batch)]
@@ -42,6 +43,8 @@ def _score(loaded: Loaded, task: Task, settings: JsonObject, run: Run) -> Record
     if not np.isfinite(columns["loss"]).all():
         raise ValueError(f"{loaded.name} gives NaN or infinite losses; try a wider dtype")
     unreadable = [answer for answer in answers if answer is not None]
+    if any(task.passages):
+        columns["passage"] = np.array(task.passages)
     return {**columns, "inputs": pack_json(inputs), "unreadable": pack_json(unreadable)}
 
 
@@ -78,6 +81,7 @@ class ScoreTable:
         self._run = run
         self._store: Store | None = None
         self._records: list[Record] = []
+        self._identities: list[JsonObject] = []
 
     def add_row(self, loaded: Loaded, model: JsonObject, baseline: int | None) -> None:
         """Score a model, which `model` describes. It will be tested against the row `baseline`."""
@@ -87,7 +91,8 @@ class ScoreTable:
             _TASKS[corpus.kind](loaded, corpus, self._scoring_options) for corpus in self._corpora
         ]
         tasks += [probe_task(loaded, name, self._scoring_options) for name in self._probes]
-        settings = self._scoring_options.settings()
+        settings = {**loaded.identity(), **self._scoring_options.settings()}
+        self._notice_same_model(model["name"], settings[IDENTITY], baseline)
         if self._scoring_options.kl:
             self._reference = self._reference or loaded
             settings["reference"] = self._reference.identity()
@@ -102,6 +107,14 @@ class ScoreTable:
             if self._store and distributed.is_leader():
                 self._store.write(len(self._records), record)
             self._records.append(record)
+
+    def _notice_same_model(self, name: str, identity: JsonObject, baseline: int | None) -> None:
+        self._identities.append(identity)
+        # Two metrics may well choose the same blocks.
+        if baseline is None or "plans" in self._manifest.settings:
+            return
+        if not model_difference(self._identities[baseline], identity):
+            notice(f"{name} and the first model are {SAME_MODEL}")
 
     def result(self) -> Evaluation:
         return Evaluation(self._records, self._manifest.settings, self._run.provenance)

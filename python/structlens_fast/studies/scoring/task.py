@@ -115,13 +115,15 @@ class ItemScore(NamedTuple):
 class Task(NamedTuple):
     """What the model reads for each item, and the function that scores one of the `batches`.
 
-    A task of running text also has each item with its scored tokens, as `predicted`.
+    A task of running text also has each item with its scored tokens, as `predicted`. One of
+    questions has the key of each item's passage.
     """
 
     inputs: Sequence[object]
     batches: list[Batch]
     score: Callable[[Batch], list[ItemScore]]
     predicted: Sequence[ProbeItem] = ()
+    passages: Sequence[str] = ()
 
     @classmethod
     def item_by_item(cls, inputs: Sequence[object], score: Callable[[int], ItemScore]) -> Task:

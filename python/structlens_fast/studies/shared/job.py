@@ -6,13 +6,14 @@ import gc
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import torch
 
 from structlens_fast._types import Floats, JsonObject
+from structlens_fast.data.prompts import passage_of
 from structlens_fast.layers.baselines import RANDOM_WEIGHTS, SHUFFLED_TOKENS
 from structlens_fast.layers.curves import Dominance
 from structlens_fast.layers.similarity import LayerComparison
@@ -38,6 +39,9 @@ if TYPE_CHECKING:
 #: Called with a sample's index and its next layer's states [nodes, width].
 OnStates: TypeAlias = Callable[[int, torch.Tensor], None]
 R = TypeVar("R")
+
+# On another machine, near ties may turn about one head in a thousand.
+_HEADS_CHANGED_BY_ROUNDING = 0.005
 
 
 @dataclass(frozen=True)
@@ -134,10 +138,25 @@ class AnalysisJob(LayerJob[Analysis]):
                 return helper.submit(finish)
             return finish()
 
+        # No setting can describe a function, so a resumed run tries it on a stored batch.
+        verify = partial(self._check_same_trees, reader) if self.method.rule.edge_scores else None
         with evaluating(reader.model, self.run.threads), ThreadPoolExecutor(1) as helper:
-            records = self.run.over_batches(Analysis.kind, self.settings, batches, compute)
+            records = self.run.over_batches(
+                Analysis.kind, self.settings, batches, compute, verify=verify
+            )
         result = Analysis.from_records(records, self.settings)
         return replace(result, provenance=self.run.provenance)
+
+    def _check_same_trees(
+        self, reader: LayerReader | EncoderDecoderReader, batch: Batch, stored: list[Record]
+    ) -> None:
+        fresh = replace(self, on_states=None)._read(reader, batch)()
+        for old, new in zip(stored, fresh, strict=True):
+            if np.mean(old["heads"] != new["heads"]) > _HEADS_CHANGED_BY_ROUNDING:
+                raise FileExistsError(
+                    f"{self.run.out} holds a run with other settings (its edge_scores gave other "
+                    "trees); choose a new folder"
+                )
 
     def _read(
         self, reader: LayerReader | EncoderDecoderReader, batch: Batch
@@ -201,6 +220,7 @@ class AnalysisJob(LayerJob[Analysis]):
             token_ids=np.array(encoded.ids)[nodes.positions] if nodes.words is None else None,
             outliers=outliers,
             pieces=None if labels.pieces == labels.tokens else labels.pieces,
+            passage=passage_of(encoded.text),
         )
 
 

@@ -13,6 +13,7 @@ from structlens_fast._arrays import as_array
 from structlens_fast._checks import check_choice
 from structlens_fast._types import Array, Integers, JsonObject
 from structlens_fast.data.prompts import ShotsPrompt
+from structlens_fast.feedback import notice
 from structlens_fast.models.text.offsets import Span, TokenOffsets, special_ids, word_spans
 from structlens_fast.models.text.readable import readable_pieces
 from structlens_fast.models.text.tokenizer import PromptTokenizer
@@ -124,7 +125,11 @@ def _words(prompt_tokenizer: PromptTokenizer, sample: Encoded) -> Nodes:
         for gap, (start, stop) in zip(gaps, spans, strict=True)
     ]
     words = Nodes(positions, pieces)
-    return words.where((positions >= sample.own.start) & (positions < sample.own.stop))
+    is_read = positions < sample.own.stop
+    has_tokens = offsets.have_tokens(spans)
+    if not has_tokens[is_read].all():
+        notice("the tokenizer gives some words no token, so the model never reads them")
+    return words.where(is_read & (positions >= sample.own.start))
 
 
 def _last_part(prompt_tokenizer: PromptTokenizer, sample: Encoded) -> Integers:

@@ -16,11 +16,16 @@ from structlens_fast.models.types import Model
 from structlens_fast.runs.cost import Budget
 from structlens_fast.runs.run import Run, fingerprint
 from structlens_fast.studies.analysis.result import Analysis
-from structlens_fast.studies.shared.identity import describe_function
 from structlens_fast.studies.shared.job import AnalysisJob, OnStates, run_with_controls
 from structlens_fast.studies.shared.nodes import Nodes, Selection
 from structlens_fast.studies.shared.pipeline import ComparisonOptions
-from structlens_fast.studies.shared.samples import Encoded, Windowing, cut_texts, for_decoder
+from structlens_fast.studies.shared.samples import (
+    Encoded,
+    Windowing,
+    cut_texts,
+    for_decoder,
+    without_padding,
+)
 
 
 @dataclass(frozen=True)
@@ -102,13 +107,16 @@ class Request:
                 )
 
     def _samples(self, loaded: Loaded, prompt_tokenizer: PromptTokenizer) -> list[Encoded]:
+        texts = without_padding(self.texts, loaded)
         if self.windowing:
-            samples = self.windowing.draw(prompt_tokenizer, self.texts)
+            samples = self.windowing.draw(prompt_tokenizer, texts)
         else:
-            samples = cut_texts(prompt_tokenizer, self.texts)
+            samples = cut_texts(prompt_tokenizer, texts)
         if self.part != "decoder":
             return samples
-        sources = cut_texts(prompt_tokenizer, self.encoder_texts) if self.encoder_texts else samples
+        sources = samples
+        if self.encoder_texts:
+            sources = cut_texts(prompt_tokenizer, without_padding(self.encoder_texts, loaded))
         return [
             for_decoder(target, source, decoder_start(loaded.model, target.ids))
             for target, source in zip(samples, sources, strict=True)
@@ -131,7 +139,7 @@ class Request:
             "metrics": list(self.method.metrics),
             "pairs": "adjacent" if self.method.adjacent else "all",
             "direction": rule.direction,
-            "edge_scores": describe_function(rule.edge_scores) if rule.edge_scores else None,
+            "edge_scores": _name_of(rule.edge_scores) if rule.edge_scores else None,
             "max_tokens": None if max_tokens is None else int(max_tokens),
             "chat": bool(self.prompt_options.chat),
             "final_norm": bool(self.method.final_norm),
@@ -144,3 +152,7 @@ class Request:
         if self.part:
             settings["part"] = self.part
         return settings
+
+
+def _name_of(function: object) -> str:
+    return getattr(function, "__qualname__", type(function).__qualname__)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from structlens_fast._arrays import slices
@@ -14,6 +15,7 @@ from structlens_fast.data.items import Origin
 from structlens_fast.data.prompts import ShotsPrompt
 from structlens_fast.data.texts import TokenIds
 from structlens_fast.feedback import notice
+from structlens_fast.models.loading import Loaded
 from structlens_fast.models.text.tokenizer import PromptOptions, PromptTokenizer, Rendered
 from structlens_fast.models.text.windows import all_windows
 from structlens_fast.models.types import Ids
@@ -90,6 +92,36 @@ class Windowing:
         if isinstance(text, TokenIds):
             return [text.ids[run] for run in slices(len(text.ids), self.window)]
         return all_windows(prompt_tokenizer, [text], complete=True)
+
+
+def _run_length(ids: Iterable[int], token: int) -> int:
+    return len(list(itertools.takewhile(lambda each: each == token, ids)))
+
+
+def without_padding(texts: Sequence[Text | TokenIds], loaded: Loaded) -> list[Text | TokenIds]:
+    """Take the padding off both ends of each row of ids, as in a batch from `generate`.
+
+    Many tokenizers pad with their BOS or EOS token. One such token then stays at the end of a row,
+    and one at the start if every row has it.
+    """
+    tokenizer = loaded.tokenizer
+    pad = tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
+    rows = [text.ids for text in texts if isinstance(text, TokenIds)]
+    is_also_text = pad in (tokenizer.bos_token_id, tokenizer.eos_token_id)
+    kept_at_start = 1 if is_also_text and all(ids[0] == pad for ids in rows) else 0
+    kept_at_end = 1 if pad == tokenizer.eos_token_id else 0
+
+    def stripped(ids: Ids) -> Ids:
+        if set(ids) == {pad}:
+            return ids
+        start = max(_run_length(ids, pad) - kept_at_start, 0)
+        stop = len(ids) - max(_run_length(reversed(ids), pad) - kept_at_end, 0)
+        return ids[start:stop]
+
+    padded = len([ids for ids in rows if stripped(ids) != ids])
+    if padded:
+        notice(f"{padded} rows of ids have the padding token {pad} at an end, which is left out")
+    return [TokenIds(stripped(each.ids)) if isinstance(each, TokenIds) else each for each in texts]
 
 
 def _encode(prompt_tokenizer: PromptTokenizer, text: Text | TokenIds, origin: Origin) -> Encoded:

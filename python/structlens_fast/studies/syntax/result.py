@@ -12,7 +12,7 @@ import numpy as np
 from structlens_fast._checks import check_choice
 from structlens_fast._types import Array, Floats, Integers
 from structlens_fast.runs.results_folder import unpack_json
-from structlens_fast.stats import Interval, pooled_interval
+from structlens_fast.stats import Interval, share_interval
 from structlens_fast.studies.base import Records
 from structlens_fast.trees.token_trees import DIRECTIONS
 
@@ -78,9 +78,8 @@ class Syntax(Records):
         found = self.edges.found[direction]
         by_sentence = np.zeros((len(self.records), found.shape[1]))
         np.add.at(by_sentence, self.edges.sentence, found)
-        return pooled_interval(
-            by_sentence, np.bincount(self.edges.sentence, minlength=len(self.records))
-        )
+        edges = np.bincount(self.edges.sentence, minlength=len(self.records))
+        return share_interval(by_sentence, edges)
 
     def by_relation(self) -> dict[str, Array]:
         """Return a mask of `edges` for each relation, the most common first."""

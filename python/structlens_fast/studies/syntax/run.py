@@ -74,8 +74,9 @@ def _items(golds: list[_Gold], prompt_tokenizer: PromptTokenizer) -> list[_Parse
         ids = (
             prompt_tokenizer.prefix + prompt_tokenizer.encode_plain(text) + prompt_tokenizer.suffix
         )
-        tokens = TokenOffsets.of_text(prompt_tokenizer.tokenizer, text).last_tokens(gold.spans)
-        if not prompt_tokenizer.excess(ids) and tokens.min() >= 0:
+        offsets = TokenOffsets.of_text(prompt_tokenizer.tokenizer, text)
+        tokens = offsets.last_tokens(gold.spans)
+        if not prompt_tokenizer.excess(ids) and offsets.have_tokens(gold.spans).all():
             items.append(_ParsedSentence(gold, ids, Nodes(len(prompt_tokenizer.prefix) + tokens)))
     if not items:
         raise ValueError("the model cannot read any of the sentences whole")
