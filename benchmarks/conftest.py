@@ -4,6 +4,7 @@ import ctypes
 import re
 import sys
 import time
+import timeit
 from functools import cache
 from pathlib import Path
 
@@ -82,10 +83,14 @@ def measure(benchmark):
 
     def run(case, who, function):
         answer, seconds, megabytes = first_run(function)
-        benchmark.group = case
-        benchmark.pedantic(function, rounds=max(1, min(30, int(3 / seconds))))
-        best = min(seconds, benchmark.stats["min"])
-        benchmark.extra_info.update(who=who, seconds=best, megabytes=megabytes)
+        rounds = max(1, min(30, int(3 / seconds)))
+        if benchmark.stats is None:
+            benchmark.group = case
+            benchmark.pedantic(function, rounds=rounds)
+            best = min(seconds, benchmark.stats["min"])
+            benchmark.extra_info.update(who=who, seconds=best, megabytes=megabytes)
+        else:  # pytest-benchmark records one contender of each test
+            best = min(seconds, *timeit.repeat(function, "gc.enable()", repeat=rounds, number=1))
         RESULTS.setdefault(case, {})[who] = best, megabytes
         return answer
 

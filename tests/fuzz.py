@@ -15,7 +15,7 @@ import numpy as np
 import structlens_fast as sl
 from structlens_fast.trees.arborescence import best_edges
 from structlens_fast.trees.sparse import Edges
-from tests.references import arborescence, trees
+from tests.references import arborescence, trees, undirected
 
 STORED = sorted(path.parent for path in Path(__file__).parent.glob("data/stored/*/*/manifest.json"))
 ODD = [0.0, -0.0, 1e-45, 5e-324, 3e38, -3e38, 1.7e308, -1.7e308, -np.inf, -np.inf, np.inf, np.nan]
@@ -53,6 +53,35 @@ def spanning_tree(rng):
     assert arborescence.is_forest(found)
     assert arborescence.allowed(found, **mode)
     assert all(np.isfinite(scores[h, j]) for j, h in enumerate(found) if j != mode.get("root"))
+
+
+def undirected_tree(rng):
+    weights = floats(rng, (rng.integers(0, 50),) * 2)
+    if rng.random() < 0.9:
+        weights = np.minimum(weights, weights.T)
+    found, _ = sl.minimum_spanning_tree(weights)
+    if (weights == weights.T).all():
+        assert found.tolist() == undirected.kruskal(weights)
+        a, b = np.nonzero(weights < np.inf)
+        edges = Edges(a.astype("i4"), b.astype("i4"), weights[a, b].astype(float), len(weights))
+        assert sl._core.sparse_spanning_forest(*edges, False)[0].tolist() == found.tolist()
+
+
+def euclidean_tree(rng):
+    x = floats(rng, (rng.integers(0, 200), rng.integers(0, 80)))
+    found, _ = sl.euclidean_mst(x, threads=rng.integers(1, 4))
+    if x.dtype != np.float64:
+        assert found.tolist() == undirected.kruskal(undirected.squared_distances(x))
+
+
+def projective_tree(rng):
+    scores = floats(rng, (rng.integers(0, 40),) * 2)
+    flag = bool(rng.integers(2))
+    mode = rng.choice([{"forest": flag}, {"root": rng.integers(3), "single_child": flag}])
+    found, _ = sl.max_arborescence(scores, projective=True, **mode)
+    assert arborescence.is_forest(found)
+    assert arborescence.allowed(found, **mode)
+    assert undirected.is_projective(found)
 
 
 def edit(rng):
@@ -124,6 +153,7 @@ def load(rng):
 def run(seconds=180, seed=0):
     outcomes, end = Counter(), time.monotonic() + seconds
     targets = [forward, spanning_tree, edit, weighted_edit, sparse_tree, brackets, mine, load]
+    targets += [undirected_tree, euclidean_tree, projective_tree]
     isas = sl.build_info()["available_isas"]
     while time.monotonic() < end:
         target, rng = targets[seed % len(targets)], np.random.default_rng(seed)

@@ -24,9 +24,6 @@ constexpr size_t kUsualRows = 8;
 constexpr int32_t kRowsPerPoll = 256;
 constexpr int32_t kMergesPerPoll = 64;
 constexpr size_t kNodesWorthAPoll = 1024;
-// A graph takes about a nanosecond an entry, and for each node as long as this many entries.
-constexpr double kEntriesPerNode = 50;
-constexpr double kNanosecondsPerTask = 1e5;
 
 // An original node, or a contracted cycle. Cycles are numbered from n.
 struct Node {
@@ -273,20 +270,9 @@ class Solver : Contraction<Solver<T>, Node> {
 template <class T>
 void max_arborescences(const Graphs<T>& graphs, const int64_t* lengths, Rooting rooting,
                        int32_t* heads, double* totals, int threads, Stop& stop) {
-  const double nanoseconds = (graphs.nodes + kEntriesPerNode) * (graphs.nodes + 1);
-  threads = useful_threads(threads, nanoseconds * graphs.count);
-  if (graphs.count == 1) {
-    totals[0] = Solver<T>(graphs, rooting, stop).solve(0, int32_t(lengths[0]), heads);
-    return;
-  }
-  std::vector<Solver<T>> solvers;
-  for (int worker = 0; worker < threads; ++worker) solvers.emplace_back(graphs, rooting, stop);
-  const size_t run = 1 + size_t(kNanosecondsPerTask / nanoseconds);
-  parallel_for(runs_of(graphs.count, run), threads, stop, [&](size_t task, int worker) {
-    for (size_t g = task * run; g < std::min(graphs.count, (task + 1) * run); ++g) {
-      totals[g] = solvers[worker].solve(g, int32_t(lengths[g]), heads + g * graphs.nodes);
-    }
-  });
+  const auto make = [&] { return Solver<T>(graphs, rooting, stop); };
+  solve_each_graph(graphs, lengths, one_pass_nanoseconds(graphs.nodes), make, heads, totals,
+                   threads, stop);
 }
 
 template void max_arborescences(const Graphs<float>&, const int64_t*, Rooting, int32_t*, double*,

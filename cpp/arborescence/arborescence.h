@@ -5,24 +5,16 @@
 // latest head.
 //
 // Extra memory: a float64 row per contracted node on the current path, and, if the input's rows
-// are heads, a transposed copy of the columns that take part in a cycle.
+// are heads and it is not symmetric, a transposed copy of the columns that take part in a cycle.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <string>
 
-#include "support/stop.h"
+#include "support/graphs.h"
 
 namespace sl {
-
-// [graphs, head, dependent], with strides in elements. One of the last two strides is 1.
-template <class T>
-struct Graphs {
-  const T* data;
-  size_t count, nodes;  // nodes < 2^24
-  ptrdiff_t graph_stride, head_stride, dependent_stride;
-};
 
 struct Rooting {
   int32_t root;  // -1: the diagonal scores each node as a root. Otherwise below every length.

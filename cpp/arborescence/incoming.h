@@ -2,9 +2,12 @@
 #pragma once
 
 #include <algorithm>
+#include <cstring>
+#include <optional>
 #include <vector>
 
 #include "arborescence/arborescence.h"
+#include "simd/dispatch.h"
 #include "support/buffer.h"
 
 namespace sl {
@@ -19,7 +22,8 @@ class Incoming {
     nodes_ = nodes;
     // An odd number of cache lines keeps a strip's rows in different cache sets.
     pitch_ = round_up(nodes, 2 * kLine) + kLine;
-    ready_.assign(nodes / kStrip + 1, false);
+    is_copied_.assign(runs_of(nodes, kBlock), false);
+    is_symmetric_.reset();
   }
 
   bool rows_are_dependents() const { return head_stride_ == 1; }
@@ -31,45 +35,72 @@ class Incoming {
   // Transposes on first use, so nodes that are never contracted cost nothing.
   const T* of(int32_t dependent) {
     if (rows_are_dependents()) return data_ + dependent * dependent_stride_;
-    if (!ready_[dependent / kStrip]) transpose(dependent / kStrip * kStrip);
-    return transposed_.data() + dependent * pitch_;
+    if (!is_symmetric_) is_symmetric_ = equals_its_transpose();
+    if (*is_symmetric_) return outgoing(dependent);
+    T* copy = copy_.reserve(nodes_ * pitch_);
+    if (!is_copied_[dependent / kBlock]) {
+      is_copied_[dependent / kBlock] = true;
+      const size_t left = dependent / kBlock * kBlock;
+      for (size_t top = 0; top < nodes_; top += kBlock) {
+        transpose_block(top, left, copy + left * pitch_ + top, pitch_);
+      }
+    }
+    return copy + dependent * pitch_;
   }
 
  private:
   static constexpr size_t kLine = kCacheLine / sizeof(T);
-  static constexpr size_t kStrip = 64;  // columns transposed together
-  typedef T Quad __attribute__((vector_size(4 * sizeof(T)), aligned(sizeof(T)), may_alias));
+  static constexpr size_t kTile = simd::kTransposeTile;
+  static constexpr size_t kBlock = 256;  // rows and columns that are transposed together
+  static constexpr size_t kBlockPitch = kBlock + kLine;
 
-  static void transpose_4x4(const T* from, ptrdiff_t stride, T* to, size_t pitch) {
-    Quad rows[4];
-    for (ptrdiff_t r = 0; r < 4; ++r) rows[r] = *reinterpret_cast<const Quad*>(from + r * stride);
-    for (size_t c = 0; c < 4; ++c) {
-      *reinterpret_cast<Quad*>(to + c * pitch) =
-          Quad{rows[0][c], rows[1][c], rows[2][c], rows[3][c]};
+  size_t extent_from(size_t first) const { return std::min(kBlock, nodes_ - first); }
+
+  // Distances do, and their rows then serve as the columns. Other scores fail in the first block.
+  bool equals_its_transpose() {
+    if (nodes_ < 2 * kBlock) return false;  // copying so little is as quick
+    T* mirror = mirror_.reserve(kBlock * kBlockPitch);
+    for (size_t top = 0; top < nodes_; top += kBlock) {
+      for (size_t left = top; left < nodes_; left += kBlock) {
+        transpose_block(top, left, mirror, kBlockPitch);
+        const size_t bytes = extent_from(top) * sizeof(T);
+        for (size_t c = 0; c < extent_from(left); ++c) {
+          if (c + kAhead < extent_from(left)) prefetch(outgoing(left + c + kAhead) + top, bytes);
+          if (std::memcmp(mirror + c * kBlockPitch, outgoing(left + c) + top, bytes)) return false;
+        }
+      }
     }
+    return true;
   }
 
-  void transpose(size_t first) {
-    ready_[first / kStrip] = true;
-    T* to = transposed_.reserve(nodes_ * pitch_) + first * pitch_;
-    const size_t columns = std::min(kStrip, nodes_ - first);
-    if (columns < 4) {
-      for (size_t head = 0; head < nodes_; ++head) {
-        for (size_t c = 0; c < columns; ++c) to[c * pitch_ + head] = outgoing(head)[first + c];
+  static constexpr size_t kAhead = 4;  // rows
+
+  static void prefetch(const T* start, size_t bytes) {
+    for (size_t at = 0; at < bytes / sizeof(T); at += kLine) __builtin_prefetch(start + at);
+  }
+
+  void transpose_block(size_t top, size_t left, T* to, size_t pitch) {
+    const size_t rows = extent_from(top);
+    const size_t columns = extent_from(left);
+    if (std::min(rows, columns) < kTile) {
+      for (size_t r = 0; r < rows; ++r) {
+        for (size_t c = 0; c < columns; ++c) to[c * pitch + r] = outgoing(top + r)[left + c];
       }
       return;
     }
-    // The last block of each axis overlaps the one before.
-    for (size_t top = 0; top < nodes_; top += kLine) {
-      for (size_t head = top + kLine; head < std::min(top + 2 * kLine, nodes_); ++head) {
-        for (size_t c = 0; c < columns; c += kLine) __builtin_prefetch(outgoing(head) + first + c);
-      }
-      for (size_t next = 0; next < columns; next += 4) {
-        const size_t c = std::min(next, columns - 4);
-        for (size_t row = top; row < std::min(top + kLine, nodes_); row += 4) {
-          const size_t head = std::min(row, nodes_ - 4);
-          transpose_4x4(outgoing(head) + first + c, head_stride_, to + c * pitch_ + head, pitch_);
-        }
+    // Rows that lie a power of two apart would push each other out of the cache.
+    T* staged = staged_.reserve(kBlock * kBlockPitch);
+    for (size_t r = 0; r < rows; ++r) {
+      if (r + kAhead < rows) prefetch(outgoing(top + r + kAhead) + left, columns * sizeof(T));
+      std::copy_n(outgoing(top + r) + left, columns, staged + r * kBlockPitch);
+    }
+    const auto& ops = simd::variant_for<T>(simd::kernels().scores32, simd::kernels().scores64);
+    // The last tile of each axis overlaps the one before.
+    for (size_t next_column = 0; next_column < columns; next_column += kTile) {
+      const size_t c = std::min(next_column, columns - kTile);
+      for (size_t next_row = 0; next_row < rows; next_row += kTile) {
+        const size_t r = std::min(next_row, rows - kTile);
+        ops.transpose(staged + r * kBlockPitch + c, kBlockPitch, to + c * pitch + r, pitch);
       }
     }
   }
@@ -77,8 +108,9 @@ class Incoming {
   const T* data_ = nullptr;
   ptrdiff_t head_stride_ = 0, dependent_stride_ = 0;
   size_t nodes_ = 0, pitch_ = 0;
-  std::vector<bool> ready_;
-  Buffer<T> transposed_;
+  std::optional<bool> is_symmetric_;
+  std::vector<bool> is_copied_;  // by block of columns
+  Buffer<T> copy_, staged_, mirror_;
 };
 
 }  // namespace sl

@@ -1,5 +1,6 @@
 #include "arborescence/arborescence.h"
 
+#include "arborescence/projective.h"
 #include "arborescence/sparse.h"
 #include "bindings/plain.h"
 
@@ -8,19 +9,11 @@ namespace {
 
 template <class T>
 py::tuple solve(const py::array_t<T, 0>& scores, const Array<int64_t>& lengths, int32_t root,
-                bool single, int threads) {
-  const auto stride = [&](int axis) { return scores.strides(axis) / ptrdiff_t(sizeof(T)); };
-  const Graphs<T> graphs{
-      scores.data(), size_t(scores.shape(0)), size_t(scores.shape(1)), stride(0), stride(1),
-      stride(2)};
-  Array<int32_t> heads({graphs.count, graphs.nodes});
-  Array<double> totals(scores.shape(0));
-  int32_t* heads_out = heads.mutable_data();
-  double* totals_out = totals.mutable_data();
-  interruptible([&](Stop& stop) {
-    max_arborescences(graphs, lengths.data(), {root, single}, heads_out, totals_out, threads, stop);
+                bool single, bool projective, int threads) {
+  const auto kernel = projective ? max_projective_trees<T> : max_arborescences<T>;
+  return solve_graphs(scores, [&](const auto& graphs, int32_t* heads, double* totals, Stop& stop) {
+    kernel(graphs, lengths.data(), {root, single}, heads, totals, threads, stop);
   });
-  return py::make_tuple(heads, totals);
 }
 
 py::tuple solve_sparse(const Array<int32_t>& heads, const Array<int32_t>& dependents,
@@ -70,9 +63,9 @@ py::object plain_arborescence(py::handle scores, int32_t root, bool single, bool
 
 void bind_arborescence(py::module_& module) {
   module.def("max_arborescences", solve<float>, "scores"_a, "lengths"_a, "root"_a, "single"_a,
-             "threads"_a);
+             "projective"_a, "threads"_a);
   module.def("max_arborescences", solve<double>, "scores"_a, "lengths"_a, "root"_a, "single"_a,
-             "threads"_a);
+             "projective"_a, "threads"_a);
   module.def("max_sparse_arborescence", solve_sparse, "heads"_a, "dependents"_a, "scores"_a,
              "nodes"_a, "root"_a, "single"_a);
   module.def("plain_arborescence", plain_arborescence, "scores"_a, "root"_a, "single"_a,

@@ -5,6 +5,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include "support/graphs.h"
 #include "support/heads.h"
 #include "support/stop.h"
 
@@ -37,10 +38,26 @@ auto interruptible(Kernel&& kernel) {
   return kernel(stop);
 }
 
+// Calls kernel(graphs, heads, totals, stop) on scores [graphs, n, n], and returns those two arrays.
+template <class T, class Kernel>
+py::tuple solve_graphs(const py::array_t<T, 0>& scores, Kernel&& kernel) {
+  const auto stride = [&](int axis) { return scores.strides(axis) / ptrdiff_t(sizeof(T)); };
+  const Graphs<T> graphs{
+      scores.data(), size_t(scores.shape(0)), size_t(scores.shape(1)), stride(0), stride(1),
+      stride(2)};
+  Array<int32_t> heads({graphs.count, graphs.nodes});
+  Array<double> totals(scores.shape(0));
+  int32_t* heads_out = heads.mutable_data();
+  double* totals_out = totals.mutable_data();
+  interruptible([&](Stop& stop) { kernel(graphs, heads_out, totals_out, stop); });
+  return py::make_tuple(heads, totals);
+}
+
 void bind_arborescence(py::module_& module);
 void bind_errors(py::module_& module);
 void bind_edit_costs(py::module_& module);
 void bind_forward_tree(py::module_& module);
+void bind_spanning_tree(py::module_& module);
 void bind_subtrees(py::module_& module);
 void bind_tree_edit(py::module_& module);
 

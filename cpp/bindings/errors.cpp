@@ -2,6 +2,7 @@
 #include "arborescence/arborescence.h"
 #include "bindings/bindings.h"
 #include "forward_tree/forward_tree.h"
+#include "spanning_tree/dense.h"
 
 namespace sl {
 namespace {
@@ -19,6 +20,10 @@ void translate(std::exception_ptr error) {
   } catch (const NoTree& failure) {
     set_error("NoTreeError", failure.cause,
               py::dict("graph"_a = failure.graph, "is_invalid_score"_a = failure.invalid_score));
+  } catch (const BadWeight& where) {
+    set_error("BadWeightError", "a weight is not valid",
+              py::dict("graph"_a = where.graph, "row"_a = where.row, "column"_a = where.column,
+                       "is_asymmetric"_a = where.is_asymmetric));
   } catch (const NonFiniteState& where) {
     set_error("NonFiniteStateError", "a state is NaN or infinite",
               py::dict("item"_a = where.layer, "token"_a = where.token));
@@ -29,6 +34,7 @@ void translate(std::exception_ptr error) {
 
 void bind_errors(py::module_& module) {
   py::exception<NoTree>(module, "NoTreeError", PyExc_ValueError);
+  py::exception<BadWeight>(module, "BadWeightError", PyExc_ValueError);
   py::exception<NonFiniteState>(module, "NonFiniteStateError", PyExc_ValueError);
   py::register_local_exception_translator(translate);
 }

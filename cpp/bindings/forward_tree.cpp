@@ -1,7 +1,7 @@
 #include "forward_tree/forward_tree.h"
 
 #include "bindings/bindings.h"
-#include "forward_tree/pairwise.h"
+#include "spanning_tree/euclidean.h"
 
 namespace sl {
 namespace {
@@ -23,32 +23,31 @@ States as_states(const py::array& array) {
           array.strides(1)};
 }
 
-py::tuple forward(const py::array& array, const Array<int64_t>& lengths, bool with_distances,
-                  int threads) {
+template <auto kKernel>
+py::tuple trees(const py::array& array, const Array<int64_t>& lengths, bool with_distances,
+                int threads) {
   const States states = as_states(array);
   Array<int32_t> heads({states.layers, states.tokens});
   Array<double> distances({with_distances ? states.layers : 0, states.tokens});
   int32_t* heads_out = heads.mutable_data();
   double* distances_out = with_distances ? distances.mutable_data() : nullptr;
   interruptible([&](Stop& stop) {
-    forward_trees(states, lengths.data(), heads_out, distances_out, threads, stop);
+    kKernel(states, lengths.data(), heads_out, distances_out, threads, stop);
   });
   return py::make_tuple(heads, distances);
-}
-
-Array<double> pairwise(const py::array& array, int threads) {
-  const States states = as_states(array);
-  Array<double> result({states.tokens, states.tokens});
-  double* out = result.mutable_data();
-  interruptible([&](Stop& stop) { pairwise_squared_distances(states, out, threads, stop); });
-  return result;
 }
 
 }  // namespace
 
 void bind_forward_tree(py::module_& module) {
-  module.def("forward_trees", forward, "states"_a, "lengths"_a, "with_distances"_a, "threads"_a);
-  module.def("pairwise_squared_distances", pairwise, "states"_a, "threads"_a);
+  module.def("forward_trees", trees<forward_trees>, "states"_a, "lengths"_a, "with_distances"_a,
+             "threads"_a);
+  module.def(
+      "euclidean_trees",
+      [](const py::array& states, const Array<int64_t>& lengths, int threads) {
+        return trees<euclidean_trees>(states, lengths, true, threads);
+      },
+      "states"_a, "lengths"_a, "threads"_a);
 }
 
 }  // namespace sl

@@ -15,6 +15,7 @@ PYBIND11_MODULE(_core, module) {
   sl::bind_arborescence(module);
   sl::bind_edit_costs(module);
   sl::bind_forward_tree(module);
+  sl::bind_spanning_tree(module);
   sl::bind_subtrees(module);
   sl::bind_tree_edit(module);
 }

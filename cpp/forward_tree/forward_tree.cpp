@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "forward_tree/groups.h"
+#include "forward_tree/quantised_rows.h"
 
 namespace sl {
 namespace {
@@ -13,52 +14,9 @@ namespace {
 using simd::Hit;
 using simd::kPanel;
 
-constexpr size_t kKeysPerScan = 120;  // a multiple of every register tile's keys
 constexpr size_t kHitsBeforeCull = 8192;
-constexpr size_t kWidestForInt8 = size_t{1} << 17;
-constexpr size_t kCentreSample = 32;
-// Rows are scaled to below 2^30, which leaves the rotation room under the filter's limit of 2^40.
-constexpr int kFilterExponent = 30;
 constexpr size_t kExactPerPoll = 256;
-// Past this many entries, one working copy of a layer per thread would waste memory.
-constexpr size_t kLargeLayer = size_t{1} << 25;
-
-// Costs in int8 comparisons. int16 takes one more for each key, and quantising a row again.
-constexpr size_t kCostOfExactDistance = 50;
-constexpr size_t kCostOfQuantising = 400;
 constexpr size_t kPanelsWorthATrial = 5;
-
-// Rough times, which only decide how many threads to start.
-constexpr double kNanosecondsPerProduct = 0.003;
-constexpr double kNanosecondsToPrepareEntry = 0.5;
-constexpr size_t kOverheadEntriesPerRow = 64;
-
-// The mean of a sample of rows without its farthest quarter. Real states share a large offset,
-// but one or two tokens lie far enough out to drag a plain mean with them.
-template <class T>
-std::vector<T> robust_centre(const Layer<T>& layer, const Groups& groups, T scale) {
-  const size_t count = std::min(groups.size(), kCentreSample);
-  const size_t width = layer.width();
-  std::vector<std::pair<double, const T*>> sample;
-  const auto mean_of = [&](size_t rows, T factor) {
-    std::vector<T> mean(width);
-    for (size_t r = 0; r < rows; ++r) {
-      for (size_t k = 0; k < width; ++k) mean[k] += sample[r].second[k] * factor * (T{1} / rows);
-    }
-    return mean;
-  };
-  for (size_t r = 0; r < count; ++r) {
-    const size_t middle_of_share = (2 * r + 1) * groups.size() / (2 * count);
-    sample.emplace_back(0, layer.row(groups.first(middle_of_share)));
-  }
-  std::vector<T> mean = mean_of(count, 1);
-  for (T& entry : mean) entry = std::isfinite(entry) ? entry : 0;
-  for (auto& [distance, row] : sample) {
-    distance = layer.ops.squared_distance(row, mean.data(), width, layer.exact_scale());
-  }
-  std::sort(sample.begin(), sample.end());
-  return mean_of(count - count / 4, scale);
-}
 
 // Builds one layer's tree at a time, and keeps its buffers for the next.
 template <class T>
@@ -69,9 +27,6 @@ class TreeBuilder {
 
   void build(const States& states, size_t index, size_t tokens, int32_t* heads, double* distances,
              int threads) {
-    std::fill(heads, heads + states.tokens, -1);
-    if (distances) std::fill(distances, distances + states.tokens, 0.0);
-    if (tokens == 0) return;
     heads_ = heads;
     distances_ = distances;
     layer_.read(states, index, tokens, threads, stop_);
@@ -81,12 +36,11 @@ class TreeBuilder {
     const size_t rows = groups_.size();
     if (rows == 1) return;
 
-    width_ = round_up(states.width, simd::kRotationBlock);
     const double per_entry = kNanosecondsPerEntryPass + kNanosecondsPerProduct * rows;
-    threads = useful_threads(threads, per_entry * rows * width_);
+    threads = useful_threads(threads, per_entry * rows * states.width);
     if (scratch_.size() < size_t(threads)) scratch_.resize(threads);
-    const bool narrow = kernels_.int8.block_bytes > 0 && width_ <= kWidestForInt8;
-    quantise(narrow ? kernels_.int8 : kernels_.int16, threads);
+    const bool narrow = can_use_int8(kernels_, states.width);
+    rows_.fill(layer_, groups_.firsts(), narrow ? kernels_.int8 : kernels_.int16, threads, stop_);
 
     size_t panels = runs_of(rows, kPanel);
     if (narrow && panels >= kPanelsWorthATrial) {
@@ -95,7 +49,7 @@ class TreeBuilder {
       const size_t queries = rows - panels * kPanel;
       const size_t exact = search_panel(panels, scratch_[0]);
       if (exact * kCostOfExactDistance > queries * (rows + kCostOfQuantising)) {
-        quantise(kernels_.int16, threads);
+        rows_.fill(layer_, groups_.firsts(), kernels_.int16, threads, stop_);
       }
     }
     parallel_for(panels, threads, stop_, [&](size_t task, int worker) {
@@ -114,45 +68,10 @@ class TreeBuilder {
     int32_t head = -1;
   };
 
-  size_t row_bytes() const { return width_ / simd::kRotationBlock * filter_->block_bytes; }
-
-  void quantise(const simd::Filter& filter, int threads) {
-    filter_ = &filter;
-    const T scale = layer_.scale_to(kFilterExponent);
-    to_filter_units_ = simd::kRotationGain * (scale / layer_.exact_scale());
-    const std::vector<T> centre = robust_centre(layer_, groups_, scale);
-    const size_t bytes = row_bytes();
-    integers_.reserve(groups_.size() * bytes);
-    info_.resize(groups_.size());
-    for_row_runs(groups_.size(), width_, threads, stop_, [&](size_t begin, size_t end) {
-      Buffer<float> rotated;
-      rotated.reserve(width_);
-      for (size_t row = begin; row < end; ++row) {
-        layer_.ops.rotate(layer_.row(groups_.first(row)), centre.data(), scale, layer_.width(),
-                          rotated.data());
-        info_[row] = filter.quantise(rotated.data(), width_, integers_.data() + row * bytes);
-      }
-    });
-  }
-
   // Finds the heads of one panel of rows. Returns how many exact distances that took.
   size_t search_panel(size_t index, Scratch& scratch) {
-    simd::Panel panel;
-    panel.first = index * kPanel;
-    panel.count = std::min(kPanel, groups_.size() - panel.first);
-    for (size_t lane = 0; lane < kPanel; ++lane) {
-      const simd::Quantised& info = info_[panel.first + std::min(lane, panel.count - 1)];
-      panel.step[lane] = info.step;
-      panel.norm[lane] = info.norm;
-      panel.error[lane] = info.error;
-      panel.bound[lane] = std::numeric_limits<float>::infinity();
-    }
-    const size_t bytes = row_bytes();
-    panel.packed = scratch.packed.reserve(kPanel * bytes);
-    filter_->pack(integers_.data() + panel.first * bytes, panel.count, width_,
-                  scratch.packed.data());
-
-    constexpr size_t kCapacity = kHitsBeforeCull + kPanel * kKeysPerScan;
+    simd::Panel panel = rows_.panel(index * kPanel, QuantisedRows::kNoBound, scratch.packed);
+    constexpr size_t kCapacity = kHitsBeforeCull + kHitsPerScan;
     Hit* hits = scratch.hits.reserve(kCapacity);
     Hit* sorted = scratch.sorted.reserve(kCapacity);
     Nearest nearest[kPanel];
@@ -162,8 +81,7 @@ class TreeBuilder {
     for (size_t end = panel.first + panel.count - 1; end > 0;) {
       stop_.check();
       const size_t begin = end - std::min(end, kKeysPerScan);
-      pending +=
-          filter_->scan(panel, integers_.data(), info_.data(), width_, begin, end, hits + pending);
+      pending += rows_.scan(panel, begin, end, hits + pending);
       end = begin;
       if (pending < kHitsBeforeCull && end > 0) continue;
       const auto beaten = [&](const Hit& hit) { return hit.lower > panel.bound[hit.lane]; };
@@ -209,8 +127,7 @@ class TreeBuilder {
         if (squared > best.squared) continue;
         const int32_t head = groups_.latest_before(hit->key, token);
         if (squared < best.squared || head > best.head) best = {squared, head};
-        const float bound = float(std::sqrt(squared) * to_filter_units_) * simd::kSlack;
-        panel.bound[lane] = std::min(panel.bound[lane], bound);
+        panel.bound[lane] = std::min(panel.bound[lane], rows_.bound_for(squared));
       }
     }
     return exact;
@@ -220,47 +137,18 @@ class TreeBuilder {
   Stop& stop_;
   Layer<T> layer_;
   Groups groups_;
-  const simd::Filter* filter_ = nullptr;
-  size_t width_ = 0;
-  double to_filter_units_ = 1;
-  Buffer<char> integers_;
-  std::vector<simd::Quantised> info_;
+  QuantisedRows rows_;
   std::vector<Scratch> scratch_;
   int32_t* heads_ = nullptr;
   double* distances_ = nullptr;
 };
 
-// A layer to each thread needs no synchronisation. The other layers are each shared by all threads.
-size_t layers_for_one_thread_each(const States& states, int threads) {
-  if (states.tokens * states.width > kLargeLayer) return 0;
-  const bool too_short_to_share = states.tokens < kPanel * size_t(threads);
-  return too_short_to_share ? states.layers : states.layers - states.layers % threads;
-}
-
-template <class T>
-void build_all(const States& states, const int64_t* lengths, int32_t* heads, double* distances,
-               int threads, Stop& stop) {
-  const double entries =
-      double(states.layers) * states.tokens * (states.width + kOverheadEntriesPerRow);
-  threads = useful_threads(
-      threads, entries * (kNanosecondsToPrepareEntry + kNanosecondsPerProduct * states.tokens));
-  std::vector<TreeBuilder<T>> builders;
-  for (int worker = 0; worker < threads; ++worker) builders.emplace_back(simd::kernels(), stop);
-  const auto build = [&](size_t layer, int worker, int inner_threads) {
-    const size_t offset = layer * states.tokens;
-    builders[worker].build(states, layer, size_t(lengths[layer]), heads + offset,
-                           distances ? distances + offset : nullptr, inner_threads);
-  };
-  const size_t whole = layers_for_one_thread_each(states, threads);
-  parallel_for(whole, threads, stop, [&](size_t layer, int worker) { build(layer, worker, 1); });
-  for (size_t layer = whole; layer < states.layers; ++layer) build(layer, 0, threads);
-}
-
 }  // namespace
 
 void forward_trees(const States& states, const int64_t* lengths, int32_t* heads, double* distances,
                    int threads, Stop& stop) {
-  const auto build = states.dtype == Dtype::kFloat64 ? build_all<double> : build_all<float>;
+  const auto build = states.dtype == Dtype::kFloat64 ? build_each_layer<TreeBuilder<double>>
+                                                     : build_each_layer<TreeBuilder<float>>;
   build(states, lengths, heads, distances, threads, stop);
 }
 

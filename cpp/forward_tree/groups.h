@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "forward_tree/states.h"
+#include "support/span.h"
 
 namespace sl {
 
@@ -45,6 +46,8 @@ class Groups {
 
   size_t size() const { return first_.size(); }
   int32_t first(size_t group) const { return first_[group]; }
+
+  Span<const int32_t> firsts() const { return {first_.data(), first_.size()}; }
 
   // The group's last member before `token`, which must come after the first.
   int32_t latest_before(size_t group, int32_t token) const {

@@ -140,7 +140,7 @@ __attribute__((noinline)) void dot_tile(const char* queries, const char* const* 
 
 // Tests one key against the tile's queries, from lane `base`. By the triangle inequality a true
 // distance lies within the two rows' errors of the distance between their approximations.
-template <class Format>
+template <class Format, bool kTightens>
 SL_INLINE Hit* test_key(Panel& panel, size_t base, size_t key, Quantised info, const Ints* dots,
                         uint64_t later, Hit* hits) {
   alignas(64) float squared[kTileLanes];
@@ -164,15 +164,28 @@ SL_INLINE Hit* test_key(Panel& panel, size_t base, size_t key, Quantised info, c
     const float low = larger(squared[offset], 0.f);
     const float high = low + (panel.norm[lane] + info.norm) * kBoundWidth;
     const float error = panel.error[lane] + info.error;
-    panel.bound[lane] = smaller(panel.bound[lane], (__builtin_sqrtf(high) + error) * kSlack);
+    if constexpr (kTightens) {
+      panel.bound[lane] = smaller(panel.bound[lane], (__builtin_sqrtf(high) + error) * kSlack);
+    }
     *hits++ = {uint32_t(key), uint32_t(lane), __builtin_sqrtf(low) - error};
   }
   return hits;
 }
 
+// Raises the bounds of the tile's queries that come after `key`.
+SL_INLINE void raise_bounds(Panel& panel, size_t base, size_t key, float gap) {
+  Ints lanes;
+  for (size_t lane = 0; lane < kFloats; ++lane) lanes[lane] = int32_t(lane);
+  for (size_t at = base; at < base + kTileLanes; at += kFloats) {
+    const Floats bound = load<Floats>(panel.bound + at);
+    const auto is_later = lanes + int32_t(panel.first + at) > int32_t(key);
+    store(panel.bound + at, is_later ? larger(bound, Floats{} + gap) : bound);
+  }
+}
+
 template <class Format>
 size_t scan(Panel& panel, const void* rows, const Quantised* info, size_t width, size_t begin,
-            size_t end, Hit* hits) {
+            size_t end, const float* gaps, Hit* hits) {
   const size_t bytes = row_bytes<Format>(width);
   const uint64_t present = ~uint64_t{0} >> (kPanel - panel.count);
   Hit* next = hits;
@@ -190,7 +203,12 @@ size_t scan(Panel& panel, const void* rows, const Quantised* info, size_t width,
         const size_t key = end - 1 - r;
         const uint64_t later =
             key < panel.first ? present : present & (~uint64_t{1} << (key - panel.first));
-        next = test_key<Format>(panel, base, key, info[key], dots[r], later, next);
+        if (gaps) {
+          raise_bounds(panel, base, key, gaps[key]);
+          next = test_key<Format, false>(panel, base, key, info[key], dots[r], later, next);
+        } else {
+          next = test_key<Format, true>(panel, base, key, info[key], dots[r], later, next);
+        }
       }
     }
     end -= count;

@@ -65,8 +65,10 @@ struct Filter {
   void (*pack)(const void* rows, size_t count, size_t width, void* packed);
   // Visits keys end - 1 down to begin, tightens the panel's bounds, and writes each earlier key
   // that may still be a query's nearest. `hits` needs room for kPanel * (end - begin).
+  // With `gaps`, a bound is instead raised to gaps[key] at each earlier key, and every key that
+  // may lie within it is written.
   size_t (*scan)(Panel& panel, const void* rows, const Quantised* info, size_t width, size_t begin,
-                 size_t end, Hit* hits);
+                 size_t end, const float* gaps, Hit* hits);
 };
 
 // ---- Tree edit distance ----
@@ -123,7 +125,47 @@ struct ScoreOps {
   // into = max(into - into_offset, row * scale - offset), passing over NaN in `row`.
   void (*absorb)(double* into, double into_offset, const T* row, double scale, double offset,
                  size_t n);
+  // to[c * pitch + r] = from[r * stride + c], for a square of kTransposeTile rows.
+  void (*transpose)(const T* from, ptrdiff_t stride, T* to, size_t pitch);
 };
+
+constexpr size_t kTransposeTile = 16;
+
+// ---- Undirected and projective trees ----
+
+// Prim's algorithm on n nodes. `costs` is NaN for a node in the tree, and +inf for one with no edge
+// to it. `from` holds node numbers as T.
+template <class T>
+struct Frontier {
+  T *costs, *from;
+  size_t n;
+};
+
+struct Relaxed {
+  double least;   // of the costs
+  uint32_t hash;  // of the row. Over all rows of a symmetric matrix, these cancel by XOR
+  bool invalid;   // some sign * weight is NaN or -inf
+};
+
+template <class T>
+struct PrimOps {
+  // Offers the edges of `node`, which cost sign * weights. On a tie the lower node wins.
+  Relaxed (*relax)(const T* weights, T sign, int32_t node, Frontier<T> frontier);
+  // The first place from `start` that holds `value`, or n.
+  size_t (*find)(const T* values, T value, size_t start, size_t n);
+};
+
+// Rows of a table, `stride` apart.
+struct Diagonal {
+  const double* start;
+  ptrdiff_t stride;
+};
+
+constexpr size_t kMaxPlusStep = 16;
+
+// out[i] = the highest a[k][i] + b[k][i] for k below `terms`, and i below `count`, rounded up to at
+// most a multiple of kMaxPlusStep.
+using MaxPlus = void (*)(Diagonal a, Diagonal b, size_t terms, size_t count, double* out);
 
 struct Kernels {
   RowOps<float> rows32;
@@ -133,6 +175,9 @@ struct Kernels {
   EditRow<uint32_t> edit_row32;
   ScoreOps<float> scores32;
   ScoreOps<double> scores64;
+  PrimOps<float> prim32;
+  PrimOps<double> prim64;
+  MaxPlus max_plus;
 };
 
 }  // namespace sl::simd

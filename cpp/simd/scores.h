@@ -129,8 +129,49 @@ void absorb(double* into, double into_offset, const T* row, double scale, double
   for (; k < n; ++k) into[k] = larger(row[k] * scale - offset, into[k] - into_offset);
 }
 
+// Of the two rows of a 2 x 2 arrangement of blocks of kBlock lanes, the one after transposing it.
+template <size_t kBlock, bool kSecond, class V, size_t... kLane>
+SL_INLINE V swap_blocks(V a, V b, std::index_sequence<kLane...>) {
+  constexpr size_t kLanes = sizeof...(kLane);
+  constexpr size_t kShift = kSecond ? kBlock : 0;
+  return __builtin_shufflevector(a, b,
+                                 ((kLane & kBlock ? kLanes - kBlock : 0) + kLane + kShift)...);
+}
+
+template <size_t kLanes, size_t kBlock = 1, class V>
+SL_INLINE void transpose_vectors(V* rows) {
+  if constexpr (kBlock < kLanes) {
+#pragma GCC unroll 16
+    for (size_t r = 0; r < kLanes; ++r) {
+      if (r & kBlock) continue;
+      const V a = rows[r];
+      const V b = rows[r + kBlock];
+      rows[r] = swap_blocks<kBlock, false>(a, b, std::make_index_sequence<kLanes>{});
+      rows[r + kBlock] = swap_blocks<kBlock, true>(a, b, std::make_index_sequence<kLanes>{});
+    }
+    transpose_vectors<kLanes, 2 * kBlock>(rows);
+  }
+}
+
 template <class T>
-constexpr ScoreOps<T> kScoreOps = {best_in_row<T>, update_columns<T>, absorb<T>};
+void transpose(const T* from, ptrdiff_t stride, T* to, size_t pitch) {
+  constexpr size_t kLanes = kBytes / sizeof(T);
+  for (size_t top = 0; top < kTransposeTile; top += kLanes) {
+    for (size_t left = 0; left < kTransposeTile; left += kLanes) {
+      Vec<T> rows[kLanes];
+#pragma GCC unroll 16
+      for (size_t r = 0; r < kLanes; ++r) {
+        rows[r] = load<Vec<T>>(from + ptrdiff_t(top + r) * stride + left);
+      }
+      transpose_vectors<kLanes>(rows);
+#pragma GCC unroll 16
+      for (size_t c = 0; c < kLanes; ++c) store(to + (left + c) * pitch + top, rows[c]);
+    }
+  }
+}
+
+template <class T>
+constexpr ScoreOps<T> kScoreOps = {best_in_row<T>, update_columns<T>, absorb<T>, transpose<T>};
 
 }  // namespace
 }  // namespace sl::simd

@@ -4,6 +4,7 @@
 #include "simd/filter.h"
 #include "simd/rows.h"
 #include "simd/scores.h"
+#include "simd/spanning.h"
 
 namespace sl::simd::SL_TARGET {
 
@@ -11,6 +12,7 @@ extern const Kernels kKernels;
 constexpr Kernels kKernels = {
     kRowOps<float>,     kRowOps<double>,    kInt8Filter,      kFilter<Int16>,
     edit_row<uint16_t>, edit_row<uint32_t>, kScoreOps<float>, kScoreOps<double>,
+    kPrimOps<float>,    kPrimOps<double>,   max_plus,
 };
 
 }  // namespace sl::simd::SL_TARGET

@@ -34,6 +34,11 @@ from structlens_fast.trees.edit import (
 from structlens_fast.trees.forward import forward_trees
 from structlens_fast.trees.nested import Tree
 from structlens_fast.trees.subtrees import Subtree, count_frequent_subtrees, frequent_subtrees
+from structlens_fast.trees.undirected import (
+    euclidean_mst,
+    maximum_spanning_tree,
+    minimum_spanning_tree,
+)
 
 if TYPE_CHECKING:
     from structlens_fast.models.lens import Lens as Lens
@@ -93,6 +98,7 @@ __all__ = [
     "edge_diff",
     "edge_edit_distance",
     "edge_edit_matrix",
+    "euclidean_mst",
     "find_islands",
     "forward_trees",
     "frequent_subtrees",
@@ -101,6 +107,8 @@ __all__ = [
     "layer_similarity",
     "load",
     "max_arborescence",
+    "maximum_spanning_tree",
+    "minimum_spanning_tree",
     "prediction_depth",
     "prompts_of",
     "read_corpus",

@@ -11,6 +11,12 @@ class NoTreeError(ValueError):
     graph: int
     is_invalid_score: bool
 
+class BadWeightError(ValueError):
+    graph: int
+    row: int
+    column: int
+    is_asymmetric: bool
+
 class NonFiniteStateError(ValueError):
     item: int
     token: int
@@ -43,9 +49,15 @@ def plain_arborescence(
     scores: object, root: int, single: bool, transposed: bool, /
 ) -> tuple[Heads, float] | None: ...
 def edges_only_in(a: Heads, b: Heads, /) -> Heads: ...
-def pairwise_squared_distances(states: Array, threads: int, /) -> Floats: ...
+def euclidean_trees(states: Array, lengths: Integers, threads: int, /) -> tuple[Heads, Floats]: ...
+def dense_spanning_forests(
+    weights: Array, lengths: Integers, sign: float, threads: int, /
+) -> tuple[Heads, Floats]: ...
+def sparse_spanning_forest(
+    a: Heads, b: Heads, costs: Floats, nodes: int, ties_as_listed: bool, /
+) -> tuple[Heads, Heads]: ...
 def max_arborescences(
-    scores: Array, lengths: Integers, root: int, single: bool, threads: int, /
+    scores: Array, lengths: Integers, root: int, single: bool, projective: bool, threads: int, /
 ) -> tuple[Heads, Floats]: ...
 def max_sparse_arborescence(
     heads: Heads, dependents: Heads, scores: Floats, nodes: int, root: int, single: bool, /

@@ -156,3 +156,15 @@ def test_long_rows(isa, rng, dtype, order, n):
         broken[head, 0] = np.nan
         with pytest.raises(ValueError, match=f"from node {head} to node 0 is NaN"):
             sl.max_arborescence(broken, root=n - 2)
+
+
+@pytest.mark.parametrize("n", [15, 16, 70, 519, 540])
+def test_both_layouts_agree_on_a_matrix_that_is_symmetric_or_nearly(isa, rng, n):
+    for dtype in ("f4", "f8"):
+        scores = rng.normal(size=(n, n))
+        scores += scores.T
+        for _ in range(2):
+            rows_as_heads = sl.max_arborescence(scores.astype(dtype, order="C"))
+            other = sl.max_arborescence(scores.astype(dtype, order="F"))
+            assert rows_as_heads[0].tolist() == other[0].tolist()
+            scores[n - 2, n - 1] += 9

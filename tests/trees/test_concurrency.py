@@ -37,10 +37,12 @@ def test_calls_after_fork():
         assert pool.apply_async(every_kernel, [0]).get(120) == expected
 
 
-def sparse_job():
+def sparse_job(is_directed):
     rng = np.random.default_rng(0)
     heads, dependents = rng.integers(10**6, size=(2, 10**7), dtype=np.int32)
     heads[: 10**6], dependents[: 10**6] = 0, np.arange(10**6)
+    if not is_directed:
+        return partial(_core.sparse_spanning_forest, heads, dependents, rng.random(10**7), 10**6, 0)
     return partial(_core.max_sparse_arborescence, heads, dependents, rng.random(10**7), 10**6, 0, 1)
 
 
@@ -53,7 +55,9 @@ def long_jobs():
     noisy[:, 2:] = rng.random((60, 2998)) < 0.1
     return {
         "forward": lambda: sl.forward_trees(window(line, 256), threads=2),
-        "pairwise": lambda: _core.pairwise_squared_distances(window(line, 20_000)[None, :3000], 2),
+        "euclidean": lambda: sl.euclidean_mst(window(line, 256), threads=2),
+        "prim": lambda: sl.minimum_spanning_tree(window(line, 100_000)[:100_000]),
+        "projective": lambda: sl.max_arborescence(window(line, 3000)[:3000], projective=True),
         "arborescence": lambda: sl.max_arborescence(window(line, 100_000)[:100_000]),
         "zhang-shasha": lambda: sl.tree_edit_distance(zigzag(2001), zigzag(1999)),
         "weighted": lambda: sl.tree_edit_distance(zigzag(901), zigzag(899), costs=sl.EditCosts()),
@@ -63,10 +67,10 @@ def long_jobs():
     }
 
 
-@pytest.mark.parametrize("kernel", [*long_jobs(), "sparse"])
+@pytest.mark.parametrize("kernel", [*long_jobs(), "sparse", "boruvka"])
 def test_ctrl_c_is_noticed_inside_the_kernel(kernel):
     """A kernel that polls runs the handler again and again; one that does not, once at its end."""
-    job = sparse_job() if kernel == "sparse" else long_jobs()[kernel]
+    job = long_jobs().get(kernel) or sparse_job(is_directed=kernel == "sparse")
     calls, done = [], threading.Event()
 
     def handler(number, frame):

@@ -1,4 +1,4 @@
-"""Replaces the branching and arborescence functions of networkx."""
+"""Replaces the spanning tree, branching and arborescence functions of networkx."""
 
 from __future__ import annotations
 
@@ -10,8 +10,25 @@ import networkx as nx
 import numpy as np
 
 from structlens_fast._types import Array, Heads
+from structlens_fast.compat._networkx_undirected import (
+    maximum_spanning_edges,
+    maximum_spanning_tree,
+    minimum_spanning_edges,
+    minimum_spanning_tree,
+)
 from structlens_fast.trees.arborescence import best_edges, max_arborescence
 from structlens_fast.trees.sparse import Edges
+
+__all__ = [
+    "maximum_branching",
+    "maximum_spanning_arborescence",
+    "maximum_spanning_edges",
+    "maximum_spanning_tree",
+    "minimum_branching",
+    "minimum_spanning_arborescence",
+    "minimum_spanning_edges",
+    "minimum_spanning_tree",
+]
 
 # A graph with this share of all possible edges goes to the dense solver, which need not sort them.
 _DENSE_SHARE = 0.25

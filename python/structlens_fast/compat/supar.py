@@ -1,4 +1,4 @@
-"""Replaces `chuliu_edmonds` and `mst` of `supar.structs.fn`. Scores are [dependent, head]."""
+"""Replaces supar's `chuliu_edmonds`, `mst` and `eisner`. Scores are [dependent, head]."""
 
 from __future__ import annotations
 
@@ -24,6 +24,17 @@ def mst(scores: torch.Tensor, mask: torch.Tensor, multiroot: bool = False) -> to
     `mask` [batch, n] is False in column 0 and on the right-hand padding. Node 0 has one child
     unless `multiroot`.
     """
+    return _decode(scores, mask, multiroot, projective=False)
+
+
+def eisner(scores: torch.Tensor, mask: torch.Tensor, multiroot: bool = False) -> torch.Tensor:
+    """Return the heads of each sentence's best projective tree, in the form of `mst`."""
+    return _decode(scores, mask, multiroot, projective=True)
+
+
+def _decode(
+    scores: torch.Tensor, mask: torch.Tensor, multiroot: bool, projective: bool
+) -> torch.Tensor:
     array = as_square(scores, "scores", 3)
     words = as_array(mask, "mask").astype(bool)
     if words.shape != array.shape[:2]:
@@ -32,6 +43,10 @@ def mst(scores: torch.Tensor, mask: torch.Tensor, multiroot: bool = False) -> to
     if word_after_padding.any():
         raise ValueError("mask must be False only in column 0 and on the right-hand padding")
     heads, _ = max_arborescence(
-        array.swapaxes(1, 2), lengths=words[:, 1:].sum(1) + 1, root=0, single_child=not multiroot
+        array.swapaxes(1, 2),
+        lengths=words[:, 1:].sum(1) + 1,
+        root=0,
+        single_child=not multiroot,
+        projective=projective,
     )
     return torch.as_tensor(np.maximum(heads, 0), dtype=torch.int64, device=mask.device)

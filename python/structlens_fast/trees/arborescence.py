@@ -14,9 +14,10 @@ from structlens_fast import _core
 from structlens_fast._arrays import as_array, as_lengths, has_masked_entries, position
 from structlens_fast._checks import as_count, thread_count
 from structlens_fast._types import Array, Floats, Heads, Integers
-from structlens_fast.trees.sparse import Edges, edges_of, is_sparse
+from structlens_fast.trees.sparse import Edges, edges_of, is_sparse, refuse_lengths
 
 MAX_NODES = 2**18
+MAX_PROJECTIVE_NODES = 2**12
 _FREE_ROOT = -1
 
 
@@ -31,6 +32,7 @@ def max_arborescence(
     root: int | None = None,
     forest: bool = False,
     single_child: bool = False,
+    projective: bool = False,
     threads: int | None = None,
 ) -> tuple[Heads, Floats]:
     """Find the directed spanning tree of highest total score, by Tarjan's algorithm.
@@ -50,6 +52,9 @@ def max_arborescence(
         Without `root`, allow several roots.
     single_child : bool
         With `root`, let it have one child only.
+    projective : bool
+        Allow no edge to cross another or to pass over a root, by Eisner's algorithm. That takes
+        O(n^3), and dense scores of at most 4,096 nodes.
     threads : int, optional
         Graphs are shared between threads.
 
@@ -75,14 +80,15 @@ def max_arborescence(
     root, single = _rooting(root, forest, single_child)
     if threads is not None:
         as_count(threads, "threads")
-    if lengths is None and root < MAX_NODES:
+    if lengths is None and root < MAX_NODES and not projective:
         plain = _core.plain_arborescence(scores, root, single, False)
         if plain is not None:
             heads, total = plain
             return heads, cast("Floats", np.float64(total))
     if is_sparse(scores):
-        if lengths is not None:
-            raise ValueError("a sparse matrix is one graph, and takes no lengths")
+        if projective:
+            raise ValueError("projective trees need dense scores, with -inf for no edge")
+        refuse_lengths(lengths)
         return _of_sparse(edges_of(scores), root, single)
     array = as_square(scores, "scores")
     batch = array.shape[:-2]
@@ -90,9 +96,12 @@ def max_arborescence(
     counts = as_lengths(lengths, batch, nodes)
     if root != _FREE_ROOT:
         _check_root(root, counts, batch, nodes)
-    graphs = _kernel_scores(array)
+    if projective and nodes > MAX_PROJECTIVE_NODES:
+        raise ValueError(f"projective trees take {MAX_PROJECTIVE_NODES:,} nodes, not {nodes:,}")
     with _explaining(batch):
-        heads, totals = _core.max_arborescences(graphs, counts, root, single, thread_count(threads))
+        heads, totals = _core.max_arborescences(
+            kernel_scores(array), counts, root, single, bool(projective), thread_count(threads)
+        )
     # Indexing with () gives a scalar for a single graph, and leaves a batch as it is.
     return heads.reshape(*batch, nodes), totals.reshape(batch)[()]
 
@@ -102,7 +111,7 @@ def _explaining(batch: tuple[int, ...], hint: str = "") -> Iterator[None]:
     try:
         yield
     except _core.NoTreeError as error:
-        item = _item(error.graph, batch)
+        item = batch_item(error.graph, batch)
         if error.is_invalid_score:
             raise InvalidScoreError(f"{item}{error}; no edge is -inf") from None
         raise ValueError(f"{item}there is no spanning tree: {error}{hint}") from None
@@ -142,13 +151,13 @@ def _check_root(root: int, counts: Integers, batch: tuple[int, ...], nodes: int)
     if too_short.size:
         graph = int(too_short[0])
         raise ValueError(
-            f"{_item(graph, batch)}root {root} is out of range for {counts[graph]} nodes"
+            f"{batch_item(graph, batch)}root {root} is out of range for {counts[graph]} nodes"
         )
     if root >= nodes:
         raise ValueError(f"root {root} is out of range for {nodes} nodes")
 
 
-def _kernel_scores(array: Array) -> Array:
+def kernel_scores(array: Array) -> Array:
     """Return [graphs, n, n] in float32 or float64, contiguous along one of the last axes."""
     fits_float32 = array.dtype.kind == "f" and array.itemsize <= 4
     array = array.astype(np.float32 if fits_float32 else np.float64, copy=False)
@@ -158,15 +167,17 @@ def _kernel_scores(array: Array) -> Array:
     return array
 
 
-def _item(flat: int, batch: tuple[int, ...]) -> str:
+def batch_item(flat: int, batch: tuple[int, ...]) -> str:
     return f"batch item {position(flat, batch)}: " if batch else ""
 
 
-def as_square(scores: ArrayLike, name: str, ndim: int | None = None) -> Array:
+def as_square(
+    scores: ArrayLike, name: str, ndim: int | None = None, *, no_edge: float = -np.inf
+) -> Array:
     """Convert `scores` to an array, and check that it is square and within the size limit."""
     if has_masked_entries(scores):
         masked: np.ma.MaskedArray = np.ma.asarray(scores)
-        scores = np.where(masked.mask, -np.inf, masked.data)
+        scores = np.where(masked.mask, no_edge, masked.data)
     array = as_array(scores, name)
     if array.ndim < 2 or array.shape[-1] != array.shape[-2]:
         raise ValueError(f"{name} must be square in its last two axes, not {list(array.shape)}")

@@ -1,4 +1,4 @@
-"""Maximum spanning arborescences of graphs that are given as lists of edges."""
+"""Graphs that are given as lists of edges."""
 
 from __future__ import annotations
 
@@ -33,6 +33,11 @@ def is_sparse(value: object) -> TypeIs[coo_array]:
     return sparse is not None and sparse.issparse(value)
 
 
+def refuse_lengths(lengths: object) -> None:
+    if lengths is not None:
+        raise ValueError("a sparse matrix is one graph, and takes no lengths")
+
+
 def edges_of(matrix: coo_array) -> Edges:
     """List every stored entry as an edge. Duplicate entries are added up, as in SciPy."""
     shape = list(matrix.shape)
@@ -50,4 +55,5 @@ def edges_of(matrix: coo_array) -> Edges:
         rows.eliminate_zeros()
     entries = rows.tocoo(copy=False)
     scores = np.ascontiguousarray(as_array(entries.data, "scores"), np.float64)
-    return Edges(entries.row.astype(np.int32), entries.col.astype(np.int32), scores, shape[0])
+    heads, dependents = (each.astype(np.int32, copy=False) for each in (entries.row, entries.col))
+    return Edges(heads, dependents, scores, shape[0])

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from structlens_fast import _core
 from structlens_fast._arrays import is_tensor
-from structlens_fast._checks import check_choice, thread_count
+from structlens_fast._checks import check_choice
 from structlens_fast._types import Heads, States
 from structlens_fast.trees.arborescence import as_square, max_arborescence
-from structlens_fast.trees.forward import forward_trees, kernel_states
+from structlens_fast.trees.forward import forward_trees
 from structlens_fast.trees.heads import PADDING
+from structlens_fast.trees.undirected import euclidean_mst
 
 if TYPE_CHECKING:
     import torch
@@ -40,18 +40,22 @@ class TreeRule:
     @property
     def is_dense(self) -> bool:
         """Whether it needs a tokens x tokens matrix."""
-        return self.direction == "both" or self.edge_scores is not None
+        return self.edge_scores is not None
+
+    @property
+    def runs_on_a_device(self) -> bool:
+        return self.direction == "forward" and not self.is_dense
 
     def check_length(self, tokens: int) -> None:
         if self.is_dense and tokens > MAX_DENSE_TOKENS:
             raise ValueError(
-                f"direction 'both' and edge_scores need a tokens x tokens matrix, and take at most "
+                f"edge_scores needs a tokens x tokens matrix, and takes at most "
                 f"{MAX_DENSE_TOKENS:,} tokens, not {tokens:,}"
             )
 
     def trees(self, states: States, lengths: Sequence[int], threads: int | None) -> Heads:
         """Build the heads [batch, n] of finite `states` [batch, n, d], padded on the right."""
-        if not self.is_dense:
+        if self.runs_on_a_device:
             return forward_trees(states, lengths=lengths, threads=threads)
         self.check_length(max(lengths))
         heads = np.full(states.shape[:2], PADDING, np.int32)
@@ -79,21 +83,13 @@ class TreeRule:
 
 def undirected_tree(states: States, threads: int | None) -> Heads:
     """Build the minimum spanning tree of `states` [n, d]. Identical tokens form a chain."""
-    tokens = len(states)
-    # With symmetric weights only their order matters, so squares serve as well as distances.
-    scores = _core.pairwise_squared_distances(kernel_states(states[None]), thread_count(threads))
-    np.negative(scores, out=scores)
-    first_copy = np.array([row.argmax() for row in scores])
-    is_repeat = first_copy != np.arange(tokens)
-    # Repeats stay out of the search: they head nothing, and hang from the root for now.
-    # The matrix is read as [dependent, head], which needs no transposing.
-    scores[:, is_repeat] = -np.inf
-    scores[is_repeat, 0] = 0
-    heads, _ = max_arborescence(scores.T, root=0)
+    heads, distances = euclidean_mst(states, threads=threads)
+    tokens = len(heads)
+    is_repeat = (distances == 0) & (heads < np.arange(tokens))
+    first_copy = np.where(is_repeat, heads, np.arange(tokens))
     # As in a forward tree, a head that has repeats stands for the latest one so far.
     latest_copy = np.arange(tokens)
     for token in range(1, tokens):
-        head = first_copy[token] if is_repeat[token] else heads[token]
-        heads[token] = latest_copy[head]
+        heads[token] = latest_copy[heads[token]]
         latest_copy[first_copy[token]] = token
     return heads

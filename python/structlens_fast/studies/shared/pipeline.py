@@ -68,7 +68,7 @@ class BatchComparison:
 
     def add(self, layer: int, states: torch.Tensor) -> None:
         """Add the next layer's states [batch, n, d], padded on the right."""
-        if forward.on_accelerator(states) and not self._method.rule.is_dense:
+        if forward.on_accelerator(states) and self._method.rule.runs_on_a_device:
             if not self._can_join(states):
                 self._take_waiting()
             self._waiting[layer] = states.clone()  # the next block may write to its input

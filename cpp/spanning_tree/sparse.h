@@ -1,0 +1,20 @@
+// Minimum spanning forests of lists of edges: Boruvka's algorithm (1926), which sorts nothing.
+// It runs on the cheapest edges first, after which most of the others lie within one tree.
+// O(m log n) time. Memory: 24 bytes an edge, and 32 a node.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "arborescence/sparse.h"
+
+namespace sl {
+
+// kByNodes is the tie rule of edge.h. kAsListed is that of a stable sort, as networkx has.
+enum class Ties { kByNodes, kAsListed };
+
+// Each edge costs its score, which is not NaN. Infinite costs are edges too, and loops are ignored.
+// Returns the places of the forest's edges in the list.
+std::vector<int32_t> sparse_spanning_forest(const EdgeList& edges, Ties ties, Stop& stop);
+
+}  // namespace sl
