@@ -40,7 +40,7 @@ bounds: .venv-bounds/.installed
 .venv-bounds/.installed: pyproject.toml CMakeLists.txt $(CXX_FILES)
 	$(PYTHON) -m venv .venv-bounds
 	$(PYTHON) tools/bounds.py >.venv-bounds/lowest.txt
-	.venv-bounds/bin/pip install -q -r .venv-bounds/lowest.txt pytest pytest-xdist networkx zss apted lxml rapidfuzz playwright .
+	.venv-bounds/bin/pip install -q -r .venv-bounds/lowest.txt pytest pytest-xdist networkx zss apted playwright .
 	touch $@
 
 # The kernels' tests under ASan and UBSan, in an environment without torch. Needs GCC on Linux.
@@ -74,5 +74,5 @@ $(VENV)/.tools: requirements-dev.txt
 	touch $@
 
 $(VENV)/.installed: $(VENV)/.tools pyproject.toml CMakeLists.txt $(CXX_FILES)
-	$(BIN)/pip install -q --no-compile -e '.[models,eval,adapters,heal]'
+	$(BIN)/pip install -q --no-compile -e '.[models,eval,tables,adapters,heal]'
 	touch $@

@@ -22,6 +22,7 @@ RESULTS = {}
 
 def pytest_addoption(parser):
     parser.addoption("--text", help="A long text for the model to read, instead of this project.")
+    parser.addoption("--pubtabnet", help="A folder with sample_gt.json and sample_pred.json.")
 
 
 @pytest.fixture(scope="session")
@@ -84,7 +85,9 @@ def measure(benchmark):
     def run(case, who, function):
         answer, seconds, megabytes = first_run(function)
         rounds = max(1, min(30, int(3 / seconds)))
-        if benchmark.stats is None:
+        if seconds > 10:
+            best = seconds
+        elif benchmark.stats is None:
             benchmark.group = case
             benchmark.pedantic(function, rounds=rounds)
             best = min(seconds, benchmark.stats["min"])

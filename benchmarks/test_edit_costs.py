@@ -116,13 +116,12 @@ def teds_by_matrix(a, b):
     return sl.tree_edit_distance(a, b, costs=sl.EditCosts(rename=rename))
 
 
-@pytest.mark.parametrize("who", ["ours", "ours, with a matrix", "apted"])
+@pytest.mark.parametrize("who", ["ours", "apted"])
 @pytest.mark.parametrize("cells", [100, 300, 1000])
 def test_teds(measure, who, cells):
     a, b = table_pair(cells)
     run = {
         "ours": lambda: teds_by_config(our_apted, a, b),
-        "ours, with a matrix": lambda: teds_by_matrix(a, b),
         "apted": lambda: teds_by_config(apted, a, b),
     }[who]
     assert measure(f"TEDS, {cells} cells", who, run) == pytest.approx(teds_by_matrix(a, b))

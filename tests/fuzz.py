@@ -15,6 +15,7 @@ import numpy as np
 import structlens_fast as sl
 from structlens_fast.trees.arborescence import best_edges
 from structlens_fast.trees.sparse import Edges
+from tests import similar_trees
 from tests.references import arborescence, trees, undirected
 
 STORED = sorted(path.parent for path in Path(__file__).parent.glob("data/stored/*/*/manifest.json"))
@@ -93,6 +94,21 @@ def edit(rng):
     assert sl.edge_edit_distance(a, b) == sum(map(len, sl.edge_diff(a, b)))
 
 
+def similar_edit(rng):
+    shape = rng.choice(similar_trees.SHAPES)
+    a = similar_trees.shaped(rng, shape, rng.integers(1, 130), rng.choice([1, 2, 50]))
+    b = similar_trees.edited(rng, a, rng.integers(9), moves=rng.integers(2))
+    wanted = sl.tree_edit_distance(a, b, costs=sl.EditCosts())
+    distance, pairs = sl.tree_edit_mapping(a, b)
+    assert distance == wanted == similar_trees.unit_cost(a, b, pairs)
+    assert trees.is_mapping(a.heads, b.heads, pairs)
+    cutoff = int(rng.integers(-1, 12))
+    for costs in (None, sl.EditCosts()):
+        assert sl.tree_edit_distance(a, b, costs=costs, cutoff=cutoff) == min(wanted, cutoff + 1)
+    assert sl.tree_edit_join([a, b], cutoff=cutoff)[2].tolist() == [wanted][: int(wanted <= cutoff)]
+    assert sl.tree_edit_nearest([a], [b, a], k=2)[1].tolist() == [[0, wanted]]
+
+
 def weighted_edit(rng):
     a, b = (heads(rng, rng.integers(1, rng.choice([8, 80]))) for _ in range(2))
     shapes = [(len(a),), (len(b),), (len(a), len(b))]
@@ -153,7 +169,7 @@ def load(rng):
 def run(seconds=180, seed=0):
     outcomes, end = Counter(), time.monotonic() + seconds
     targets = [forward, spanning_tree, edit, weighted_edit, sparse_tree, brackets, mine, load]
-    targets += [undirected_tree, euclidean_tree, projective_tree]
+    targets += [undirected_tree, euclidean_tree, projective_tree, similar_edit]
     isas = sl.build_info()["available_isas"]
     while time.monotonic() < end:
         target, rng = targets[seed % len(targets)], np.random.default_rng(seed)

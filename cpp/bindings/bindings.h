@@ -57,6 +57,7 @@ void bind_arborescence(py::module_& module);
 void bind_errors(py::module_& module);
 void bind_edit_costs(py::module_& module);
 void bind_forward_tree(py::module_& module);
+void bind_prepared_trees(py::module_& module);
 void bind_spanning_tree(py::module_& module);
 void bind_subtrees(py::module_& module);
 void bind_tree_edit(py::module_& module);

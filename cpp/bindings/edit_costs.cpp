@@ -1,7 +1,6 @@
 #include <optional>
 
 #include "bindings/bindings.h"
-#include "tree_edit/unit_mapping.h"
 #include "tree_edit/weighted.h"
 
 namespace sl {
@@ -33,14 +32,14 @@ void check(const Arrays& heads, const Array<int64_t>& pairs) {
 
 Array<double> distances(const Arrays& heads, const Arrays& labels,
                         const std::vector<Array<double>>& costs, const Table& table,
-                        double constant, const Array<int64_t>& pairs, int threads) {
+                        double constant, const Array<int64_t>& pairs, double cutoff, int threads) {
   const auto trees = as_trees(heads, labels, costs);
   const Renames renames = as_renames(table, constant);
   const Pairs chosen = as_pairs(pairs);
   Array<double> result(pairs.shape(0));
   double* out = result.mutable_data();
   interruptible(
-      [&](Stop& stop) { weighted_distances(trees, chosen, renames, out, threads, stop); });
+      [&](Stop& stop) { weighted_distances(trees, chosen, renames, cutoff, out, threads, stop); });
   return result;
 }
 
@@ -55,24 +54,14 @@ py::tuple with_costs(const Arrays& heads, const Arrays& labels,
   return py::make_tuple(distance, as_rows(mapping));
 }
 
-py::tuple with_unit_costs(const Arrays& heads, const Arrays& labels) {
-  const LabelledTree a{as_heads(heads.at(0)), labels.at(0).data()};
-  const LabelledTree b{as_heads(heads.at(1)), labels.at(1).data()};
-  Mapping mapping;
-  const int64_t distance =
-      interruptible([&](Stop& stop) { return unit_mapping(a, b, mapping, stop); });
-  return py::make_tuple(distance, as_rows(mapping));
-}
-
 }  // namespace
 
 void bind_edit_costs(py::module_& module) {
   module.def("check_weighted", check, "heads"_a, "pairs"_a);
   module.def("weighted_distances", distances, "heads"_a, "labels"_a, "node_costs"_a,
-             "rename_table"_a, "rename_constant"_a, "pairs"_a, "threads"_a);
+             "rename_table"_a, "rename_constant"_a, "pairs"_a, "cutoff"_a, "threads"_a);
   module.def("weighted_mapping", with_costs, "heads"_a, "labels"_a, "node_costs"_a,
              "rename_table"_a, "rename_constant"_a);
-  module.def("unit_mapping", with_unit_costs, "heads"_a, "labels"_a);
 }
 
 }  // namespace sl

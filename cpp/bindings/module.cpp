@@ -18,4 +18,5 @@ PYBIND11_MODULE(_core, module) {
   sl::bind_spanning_tree(module);
   sl::bind_subtrees(module);
   sl::bind_tree_edit(module);
+  sl::bind_prepared_trees(module);
 }

@@ -5,24 +5,10 @@
 namespace sl {
 namespace {
 
-using Arrays = std::vector<Array<int32_t>>;
-
-std::vector<LabelledTree> as_trees(const Arrays& heads, const Arrays& labels) {
-  std::vector<LabelledTree> trees;
-  for (size_t t = 0; t < heads.size(); ++t) {
-    trees.push_back({as_heads(heads[t]), labels.empty() ? nullptr : labels.at(t).data()});
-  }
-  return trees;
-}
-
-void check_pairs(const Arrays& heads, const Arrays& labels, size_t first_count) {
-  const std::vector<LabelledTree> trees = as_trees(heads, labels);
-  interruptible([&](Stop& stop) { check_unit_pairs(trees, first_count, stop); });
-}
-
-Array<int64_t> distances(const Arrays& heads, const Arrays& labels, const Array<int64_t>& pairs,
+Array<int64_t> distances(const std::vector<Array<int32_t>>& heads, const Array<int64_t>& pairs,
                          Distance distance, int threads) {
-  const std::vector<LabelledTree> trees = as_trees(heads, labels);
+  std::vector<LabelledTree> trees;
+  for (const auto& tree : heads) trees.push_back({as_heads(tree), nullptr});
   const Pairs chosen = as_pairs(pairs);
   Array<int64_t> result(pairs.shape(0));
   int64_t* out = result.mutable_data();
@@ -74,9 +60,7 @@ void bind_tree_edit(py::module_& module) {
       .value("TOP_DOWN", Distance::kTopDown)
       .value("EDGES", Distance::kEdges);
   module.attr("MAX_BYTES_OF_ALL_TABLES") = kMaxBytesOfAllTables;
-  module.def("tree_distances", distances, "heads"_a, "labels"_a, "pairs"_a, "distance"_a,
-             "threads"_a);
-  module.def("check_unit_pairs", check_pairs, "heads"_a, "labels"_a, "first_count"_a);
+  module.def("tree_distances", distances, "heads"_a, "pairs"_a, "distance"_a, "threads"_a);
   module.def("plain_distance", plain_distance, "a"_a, "b"_a, "labels_a"_a, "labels_b"_a,
              "distance"_a);
   module.def("plain_tree", plain_tree, "heads"_a, "forest"_a);

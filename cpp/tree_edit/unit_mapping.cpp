@@ -62,16 +62,16 @@ void check_memory(const EditPlan& plan, size_t cell_bytes) {
 
 }  // namespace
 
-int64_t unit_mapping(const LabelledTree& a, const LabelledTree& b, Mapping& mapping, Stop& stop) {
-  EditTree first(a);
-  EditTree second(b);
+int64_t unit_mapping(PreparedTree& a, PreparedTree& b, Mapping& mapping, Stop& stop) {
+  EditTree& first = a.for_tables();
+  EditTree& second = b.for_tables();
   const EditPlan chosen = plan(first, second);
-  const bool is_short = a.heads.size + b.heads.size <= UINT16_MAX;
+  const bool is_short = a.size() + b.size() <= UINT16_MAX;
   check_memory(chosen, is_short ? sizeof(uint16_t) : sizeof(uint32_t));
   const bool swapped = chosen.rows == &second.sides[0] || chosen.rows == &second.sides[1];
   const bool mirrored = chosen.rows == &first.sides[1] || chosen.rows == &second.sides[1];
-  const Postorder rows(Children(swapped ? b.heads : a.heads), mirrored);
-  const Postorder columns(Children(swapped ? a.heads : b.heads), mirrored);
+  const Postorder rows(Children((swapped ? b : a).tree().heads), mirrored);
+  const Postorder columns(Children((swapped ? a : b).tree().heads), mirrored);
   const int64_t distance = is_short ? walk_back<uint16_t>(chosen, rows, columns, mapping, stop)
                                     : walk_back<uint32_t>(chosen, rows, columns, mapping, stop);
   if (swapped) {

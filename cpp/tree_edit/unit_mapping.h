@@ -3,11 +3,11 @@
 #pragma once
 
 #include "tree_edit/forest_table.h"
-#include "tree_edit/indexed_tree.h"
+#include "tree_edit/prepared_tree.h"
 
 namespace sl {
 
 // Returns the distance. Throws std::length_error for a pair past the limits on time or memory.
-int64_t unit_mapping(const LabelledTree& a, const LabelledTree& b, Mapping& mapping, Stop& stop);
+int64_t unit_mapping(PreparedTree& a, PreparedTree& b, Mapping& mapping, Stop& stop);
 
 }  // namespace sl

@@ -28,9 +28,10 @@ struct Renames {
 // Throws std::length_error if a pair is past the limits on time or memory.
 void check_weighted(const std::vector<Heads>& trees, Pairs pairs, Stop& stop);
 
-// Any pair past the limits is refused before the first is computed.
+// Any pair past the limits is refused before the first is computed. A distance past the cutoff
+// comes out as some value past it.
 void weighted_distances(const std::vector<WeightedTree>& trees, Pairs pairs, const Renames& renames,
-                        double* out, int threads, Stop& stop);
+                        double cutoff, double* out, int threads, Stop& stop);
 
 // Returns the distance. The mapping means nothing if that is infinite.
 double weighted_mapping(const WeightedTree& a, const WeightedTree& b, const Renames& renames,

@@ -236,31 +236,39 @@ EditPlan estimate(const IndexedTree& rows, const IndexedTree& columns) {
 
 }  // namespace
 
+EditPlan cheapest_plan(const EditTree& a, const EditTree& b) {
+  return std::min(
+      {estimate(a.sides[0], b.sides[0]), estimate(b.sides[0], a.sides[0]),
+       estimate(a.sides[1], b.sides[1]), estimate(b.sides[1], a.sides[1])},
+      [](const EditPlan& x, const EditPlan& y) { return x.steps + x.bytes < y.steps + y.bytes; });
+}
+
+bool is_within_limits(const EditPlan& plan) {
+  return plan.steps <= kMaxSteps && plan.bytes <= kMaxBytes;
+}
+
+void check_limits(const EditPlan& plan) {
+  if (is_within_limits(plan)) return;
+  char message[400];
+  std::snprintf(message, sizeof message,
+                "these trees (%zu and %zu nodes) are not similar enough to be searched, and their "
+                "edit distance needs %.1e steps and %.1f GB, past the limits of %.0e steps and "
+                "%.0f GB; use a cutoff, fewer nodes, the top-down method or the edge edit distance",
+                plan.rows->size(), plan.columns->size(), plan.steps, plan.bytes / kGigabyte,
+                kMaxSteps, kMaxBytes / kGigabyte);
+  throw std::length_error(message);
+}
+
 EditPlan plan(EditTree& a, EditTree& b) {
-  EditPlan best{};
-  IndexedTree* columns = nullptr;
-  const auto cost = [](const EditPlan& plan) { return plan.steps + plan.bytes; };
-  const auto consider = [&](IndexedTree& as_rows, IndexedTree& as_columns) {
-    const EditPlan option = estimate(as_rows, as_columns);
-    if (columns && cost(option) >= cost(best)) return;
-    best = option;
-    columns = &as_columns;
-  };
-  for (int side : {0, 1}) {
-    consider(a.sides[side], b.sides[side]);
-    consider(b.sides[side], a.sides[side]);
+  const EditPlan best = cheapest_plan(a, b);
+  check_limits(best);
+  for (EditTree* tree : {&a, &b}) {
+    for (IndexedTree& side : tree->sides) {
+      if (&side != best.columns) continue;
+      const std::lock_guard<std::mutex> lock(tree->finishing);
+      side.build_blocks();
+    }
   }
-  if (best.steps > kMaxSteps || best.bytes > kMaxBytes) {
-    char message[320];
-    std::snprintf(message, sizeof message,
-                  "the tree edit distance of these trees (%zu and %zu nodes) needs %.1e steps and "
-                  "%.1f GB, past the limits of %.0e steps and %.0f GB; use fewer nodes, the "
-                  "top-down method or the edge edit distance",
-                  a.sides[0].size(), b.sides[0].size(), best.steps, best.bytes / kGigabyte,
-                  kMaxSteps, kMaxBytes / kGigabyte);
-    throw std::length_error(message);
-  }
-  columns->build_blocks();
   return best;
 }
 

@@ -11,6 +11,7 @@
 #pragma once
 
 #include <cstdint>
+#include <mutex>
 
 #include "support/buffer.h"
 #include "support/stop.h"
@@ -22,6 +23,7 @@ namespace sl {
 struct EditTree {
   explicit EditTree(const LabelledTree& tree) : EditTree(tree, Children(tree.heads)) {}
   IndexedTree sides[2];
+  std::mutex finishing;  // held while a side's blocks are built
 
  private:
   EditTree(const LabelledTree& tree, const Children& children)
@@ -34,8 +36,15 @@ struct EditPlan {
   double bytes;
 };
 
-// Picks the direction and which tree gives the rows, and finishes that side's index.
-// Throws std::length_error for a pair past the limits on time or memory.
+// Picks the direction, and which tree gives the rows.
+EditPlan cheapest_plan(const EditTree& a, const EditTree& b);
+
+bool is_within_limits(const EditPlan& plan);
+
+// Throws std::length_error for a plan past the limits on time or memory.
+void check_limits(const EditPlan& plan);
+
+// The cheapest plan, checked, with its column tree's index finished.
 EditPlan plan(EditTree& a, EditTree& b);
 
 // `scratch` is reused between pairs.

@@ -30,10 +30,13 @@ from structlens_fast.trees.edit import (
     tree_edit_distance,
     tree_edit_mapping,
     tree_edit_matrix,
+    tree_edit_similarity,
 )
 from structlens_fast.trees.forward import forward_trees
 from structlens_fast.trees.nested import Tree
+from structlens_fast.trees.search import tree_edit_join, tree_edit_nearest
 from structlens_fast.trees.subtrees import Subtree, count_frequent_subtrees, frequent_subtrees
+from structlens_fast.trees.teds import teds
 from structlens_fast.trees.undirected import (
     euclidean_mst,
     maximum_spanning_tree,
@@ -112,10 +115,14 @@ __all__ = [
     "prediction_depth",
     "prompts_of",
     "read_corpus",
+    "teds",
     "tree_edit_cdist",
     "tree_edit_distance",
+    "tree_edit_join",
     "tree_edit_mapping",
     "tree_edit_matrix",
+    "tree_edit_nearest",
+    "tree_edit_similarity",
 ]
 
 

@@ -49,11 +49,11 @@ def as_array(value: ArrayLike, name: str) -> Array:
         array = np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} must be rectangular, but its rows differ in length") from error
+    if array.dtype.kind in "fiub":
+        return array
     if array.dtype.name == "bfloat16":
         return array.astype(np.float32)
-    if array.dtype.kind not in "fiub":
-        raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
-    return array
+    raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
 
 
 def _tensor_to_numpy(tensor: torch.Tensor) -> Array:

@@ -6,6 +6,7 @@ from structlens_fast._types import Array, Floats, Heads, Integers
 
 compiler: str
 MAX_BYTES_OF_ALL_TABLES: float
+NO_CUTOFF: int
 
 class NoTreeError(ValueError):
     graph: int
@@ -26,6 +27,21 @@ class Distance(Enum):
     TOP_DOWN = cast(int, ...)
     EDGES = cast(int, ...)
 
+class LabelCodes:
+    def count(self) -> int: ...
+
+class PreparedTree:
+    def __init__(self, heads: Heads, labels: tuple[object, ...], codes: LabelCodes, /) -> None: ...
+    def is_of(self, heads: object, labels: tuple[object, ...], codes: LabelCodes, /) -> bool: ...
+    def __len__(self) -> int: ...
+
+class Collection:
+    def __init__(self, trees: Sequence[PreparedTree], /) -> None: ...
+    def join(
+        self, queries: Sequence[PreparedTree], first_own: int, cutoff: int, threads: int, /
+    ) -> Integers: ...
+    def nearest(self, queries: Sequence[PreparedTree], count: int, threads: int, /) -> Integers: ...
+
 def current_isa() -> str: ...
 def available_isas() -> list[str]: ...
 def use_isa(name: str, /) -> None: ...
@@ -35,7 +51,6 @@ def forward_trees(
 ) -> tuple[Heads, Floats]: ...
 def tree_distances(
     heads: Sequence[Heads],
-    labels: Sequence[Heads],
     pairs: Integers,
     distance: Distance,
     threads: int,
@@ -70,6 +85,7 @@ def weighted_distances(
     rename_table: Floats | None,
     rename_constant: float,
     pairs: Integers,
+    cutoff: float,
     threads: int,
     /,
 ) -> Floats: ...
@@ -81,7 +97,17 @@ def weighted_mapping(
     rename_constant: float,
     /,
 ) -> tuple[float, Heads]: ...
-def unit_mapping(heads: Sequence[Heads], labels: Sequence[Heads], /) -> tuple[int, Heads]: ...
+def unit_distance(a: PreparedTree, b: PreparedTree, cutoff: int, /) -> int: ...
+def unit_mapping(a: PreparedTree, b: PreparedTree, /) -> tuple[int, Heads]: ...
+def unit_matrix(
+    firsts: Sequence[PreparedTree],
+    seconds: Sequence[PreparedTree],
+    distance: Distance,
+    cutoff: int,
+    threads: int,
+    /,
+) -> Integers: ...
+def searched_edit(a: PreparedTree, b: PreparedTree, cutoff: int, /) -> tuple[int, Heads]: ...
 def count_subtrees(
     trees: Sequence[Heads], size: int, min_support: int, modulus: int, /
 ) -> float: ...
@@ -94,4 +120,3 @@ def top_subtrees(
     distinct: bool,
     /,
 ) -> list[tuple[list[int], list[int], list[int]]]: ...
-def check_unit_pairs(heads: Sequence[Heads], labels: Sequence[Heads], first_count: int) -> None: ...

@@ -153,3 +153,13 @@ a, b = Tree.from_text("{a{b{x}{y}}}"), Tree.from_text("{a{x}{b{y}}}")
 print(APTED(a, b).compute_edit_distance(), simple_distance(Node("a"), Node("b")))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "2 1.0\n"
+
+
+def test_the_submodules_and_attributes_that_people_use():
+    from structlens_fast.compat.apted import APTED, helpers
+    from structlens_fast.compat.zss.compare import simple_distance, strdist
+    from structlens_fast.compat.zss.simple_tree import Node
+
+    assert simple_distance(Node("a", [Node("b")]), Node("c"), label_dist=strdist) == 2
+    pair = APTED(helpers.Tree.from_text("{a{b}{c}}"), helpers.Tree.from_text("{a}"))
+    assert (pair.it1.tree_size, pair.it2.tree_size) == (3, 1)

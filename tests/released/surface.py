@@ -29,6 +29,7 @@ COMPAT_MODULES = [
     "stanza",
     "structural_probes",
     "supar",
+    "teds",
     "tensorflow_text",
     "ufal",
     "zss",

@@ -53,15 +53,22 @@ def long_jobs():
     window = np.lib.stride_tricks.sliding_window_view
     star, noisy = np.zeros(100_000, int), np.zeros((60, 3000), int)
     noisy[:, 2:] = rng.random((60, 2998)) < 0.1
+    unrelated = [sl.Tree(zigzag(n), rng.integers(4, size=n).tolist()) for n in (2001, 1999)]
+    # The search takes these for similar, since their labels are, and tries many states.
+    shapes_alone = [sl.Tree(x, "a" * 20_001) for x in (zigzag(20_001), np.arange(20_001) // 3)]
     return {
         "forward": lambda: sl.forward_trees(window(line, 256), threads=2),
         "euclidean": lambda: sl.euclidean_mst(window(line, 256), threads=2),
         "prim": lambda: sl.minimum_spanning_tree(window(line, 100_000)[:100_000]),
         "projective": lambda: sl.max_arborescence(window(line, 3000)[:3000], projective=True),
         "arborescence": lambda: sl.max_arborescence(window(line, 100_000)[:100_000]),
-        "zhang-shasha": lambda: sl.tree_edit_distance(zigzag(2001), zigzag(1999)),
+        "zhang-shasha": lambda: sl.tree_edit_distance(*unrelated),
+        "search": lambda: sl.tree_edit_distance(*shapes_alone),
+        "banded": lambda: sl.tree_edit_distance(*unrelated, costs=sl.EditCosts(), cutoff=90),
+        "join": lambda: sl.tree_edit_join(unrelated, cutoff=10**6),
+        "nearest": lambda: sl.tree_edit_nearest(unrelated[:1], unrelated, k=2),
         "weighted": lambda: sl.tree_edit_distance(zigzag(901), zigzag(899), costs=sl.EditCosts()),
-        "mapping": lambda: sl.tree_edit_mapping(zigzag(2001), zigzag(1999)),
+        "mapping": lambda: sl.tree_edit_mapping(*unrelated),
         "top-down": lambda: sl.tree_edit_distance(star, star[1:], method="top-down"),
         "subtrees": lambda: sl.count_frequent_subtrees(noisy),
     }

@@ -123,7 +123,7 @@ def test_other_refusals():
             with pytest.raises(ValueError, match="past the limits"):
                 function(big, big, costs=never)
     with pytest.raises(ValueError, match="past the limit"):
-        sl.tree_edit_mapping(np.zeros(50_000, int), np.zeros(50_000, int))
+        sl.tree_edit_mapping(*[np.zeros(50_000, int)] * 2, labels_a="x" * 50_000)
     with pytest.raises(ValueError, match="takes no costs"):
         sl.tree_edit_distance([0], [0], costs=sl.EditCosts(), method="top-down")
     with pytest.raises(ValueError, match="a number or a function"):
@@ -135,8 +135,8 @@ def test_a_cost_that_rounds_below_zero_is_zero():
     assert sl.tree_edit_distance([0, 0], [0, 0], labels_a="ab", labels_b="ac", costs=costs) == 1
 
 
-def test_cdist_refuses_a_late_pair_before_it_starts(monkeypatch):
-    monkeypatch.setattr("structlens_fast.trees.edit._PAIRS_AT_ONCE", 1)
-    monkeypatch.setattr("structlens_fast._core.tree_distances", None)
+def test_cdist_refuses_a_late_pair_before_it_starts():
+    """The first pair alone would take a minute."""
+    firsts = [zigzag(2801), sl.Tree(zigzag(24_001), [-1] * 24_001)]
     with pytest.raises(ValueError, match="past the limits"):
-        sl.tree_edit_cdist([[0], zigzag(4001)], [[0], zigzag(6001)])
+        sl.tree_edit_cdist(firsts, [sl.Tree(zigzag(2801), [-2] * 2801), zigzag(12_001)], threads=1)

@@ -83,9 +83,9 @@ def test_scores_past_16_bits_and_long_chains(method):
     assert sl.tree_edit_distance(chain, chain[:-5], method=method) == 5
 
 
-def test_a_large_zigzag_pair_is_refused():
+def test_a_large_pair_of_unrelated_zigzags_is_refused():
     with pytest.raises(ValueError, match="past the limits"):
-        sl.tree_edit_distance(reference.zigzag(16_001), reference.zigzag(15_999))
+        sl.tree_edit_distance(*[reference.zigzag(16_001)] * 2, labels_a="x" * 16_001)
 
 
 def test_matrices_hold_each_pair(isa):

@@ -54,6 +54,5 @@ def _of_dense(matrix: ArrayLike) -> Edges:
     nodes = np.flatnonzero(heads != np.arange(len(heads)))
     low, high = np.sort([nodes, heads[nodes]], axis=0)
     is_upper = weights[low, high] <= weights[high, low]
-    rows = np.where(is_upper, low, high)
-    columns = np.where(is_upper, high, low)
+    rows, columns = np.where(is_upper, [low, high], [high, low]).astype(np.int32)
     return Edges(rows, columns, weights[rows, columns], len(heads))

@@ -20,9 +20,7 @@ def cross_similarity(a: Heads, b: Heads, metric: str, threads: int | None = None
     rows, columns = np.indices((len(a), len(b)), dtype=np.int64).reshape(2, -1)
     pairs = np.stack([rows, len(a) + columns], axis=1)
     trees = list(np.concatenate([a, b]).astype(np.int32))
-    distances = _core.tree_distances(
-        trees, [], pairs, TREE_DISTANCES[metric], thread_count(threads)
-    )
+    distances = _core.tree_distances(trees, pairs, TREE_DISTANCES[metric], thread_count(threads))
     edges = a.shape[1] - 1
     return 1 - distances.reshape(len(a), len(b)) / max(2 * edges, 1)
 

@@ -30,7 +30,7 @@ def edge_edit_distance(a: ArrayLike, b: ArrayLike) -> int:
     2
     """
     trees = [as_tree(a, "a", forest=True), as_tree(b, "b", forest=True)]
-    return int(_core.tree_distances(trees, [], ONE_PAIR, _core.Distance.EDGES, 1)[0])
+    return int(_core.tree_distances(trees, ONE_PAIR, _core.Distance.EDGES, 1)[0])
 
 
 def edge_edit_matrix(heads: ArrayLike, *, threads: int | None = None) -> Integers:

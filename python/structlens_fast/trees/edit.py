@@ -12,11 +12,12 @@ from numpy.typing import ArrayLike
 from structlens_fast import _core
 from structlens_fast._arrays import slices
 from structlens_fast._checks import as_count, check_choice, thread_count
-from structlens_fast._types import Array, Heads, Integers
+from structlens_fast._types import Array, Floats, Heads, Integers
 from structlens_fast.trees.costs import EditCosts, weights_of
 from structlens_fast.trees.heads import as_trees
-from structlens_fast.trees.labels import Labelled, TreeLike, as_labelled, encode
+from structlens_fast.trees.labels import Labelled, TreeLike, as_labelled
 from structlens_fast.trees.nested import Tree
+from structlens_fast.trees.prepared import Preparer
 
 _ZHANG_SHASHA = "zhang-shasha"
 METHODS = {_ZHANG_SHASHA: _core.Distance.ZHANG_SHASHA, "top-down": _core.Distance.TOP_DOWN}
@@ -33,6 +34,7 @@ def tree_edit_distance(
     labels_a: Iterable[Hashable] | None = None,
     labels_b: Iterable[Hashable] | None = None,
     costs: None = None,
+    cutoff: int | None = None,
     method: str = "zhang-shasha",
     threads: int | None = None,
 ) -> int: ...
@@ -46,6 +48,7 @@ def tree_edit_distance(
     labels_a: Iterable[Hashable] | None = None,
     labels_b: Iterable[Hashable] | None = None,
     costs: EditCosts,
+    cutoff: float | None = None,
     method: str = "zhang-shasha",
     threads: int | None = None,
 ) -> float: ...
@@ -58,10 +61,13 @@ def tree_edit_distance(
     labels_a: Iterable[Hashable] | None = None,
     labels_b: Iterable[Hashable] | None = None,
     costs: EditCosts | None = None,
+    cutoff: float | None = None,
     method: str = "zhang-shasha",
     threads: int | None = None,
 ) -> float:
     """Count the fewest insertions, deletions and renames that turn one ordered tree into another.
+
+    With unit costs, similar trees take about linear time, and others at least quadratic time.
 
     Parameters
     ----------
@@ -71,6 +77,8 @@ def tree_edit_distance(
         One per node. By default a node's label is its index.
     costs : EditCosts, optional
         Gives the least total cost, as a float. Not for "top-down".
+    cutoff : int, or float with `costs`, optional
+        Stop once the distance is known to be larger than this, and return `cutoff + 1`.
     method : {"zhang-shasha", "top-down"}
         "top-down" is Selkow's distance: the roots are paired, and only whole subtrees are
         inserted or deleted.
@@ -94,13 +102,56 @@ def tree_edit_distance(
     check_choice(method, METHODS, "method")
     if threads is not None:
         as_count(threads, "threads")
-    if costs is None:
+    if costs is not None:
+        firsts = [as_labelled(a, labels_a, "a")]
+        seconds = [as_labelled(b, labels_b, "b")]
+        return _weighted_matrix(firsts, seconds, costs, cutoff, method, threads=1).item()
+    if cutoff is None and not isinstance(a, Tree):
         distance = _core.plain_distance(a, b, labels_a, labels_b, METHODS[method])
         if distance is not None:
             return distance
-    firsts = [as_labelled(a, labels_a, "a")]
-    seconds = [as_labelled(b, labels_b, "b")]
-    return _distances(firsts, seconds, costs, method, threads=1).item()
+    prepare = Preparer()
+    first = prepare.one(a, "a", labels_a)
+    second = prepare.one(b, "b", labels_b)
+    if method == _ZHANG_SHASHA:
+        return _core.unit_distance(first, second, unit_cutoff(cutoff))
+    return _core.unit_matrix([first], [second], METHODS[method], unit_cutoff(cutoff), 1).item()
+
+
+def unit_cutoff(cutoff: float | None) -> int:
+    if cutoff is None:
+        return _core.NO_CUTOFF
+    return min(as_count(cutoff, "cutoff", minimum=0), _core.NO_CUTOFF)
+
+
+def tree_edit_similarity(
+    a: TreeLike,
+    b: TreeLike,
+    *,
+    labels_a: Iterable[Hashable] | None = None,
+    labels_b: Iterable[Hashable] | None = None,
+) -> float:
+    """Return 1 - distance / (the nodes of both trees), with unit costs. It is 1 for equal trees.
+
+    Parameters
+    ----------
+    a, b, labels_a, labels_b
+        As in `tree_edit_distance`.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> a = sl.Tree.from_brackets("{a{b}{c}}")
+    >>> sl.tree_edit_similarity(a, sl.Tree.from_brackets("{a{b}}"))
+    0.8
+    """
+    prepare = Preparer()
+    first = prepare.one(a, "a", labels_a)
+    second = prepare.one(b, "b", labels_b)
+    return 1 - _core.unit_distance(first, second, _core.NO_CUTOFF) / (len(first) + len(second))
 
 
 def tree_edit_mapping(
@@ -136,11 +187,12 @@ def tree_edit_mapping(
     """
     check_choice(method, [_ZHANG_SHASHA], "method of a mapping")
     thread_count(threads)
+    if costs is None:
+        prepare = Preparer()
+        return _core.unit_mapping(prepare.one(a, "a", labels_a), prepare.one(b, "b", labels_b))
     first = as_labelled(a, labels_a, "a")
     second = as_labelled(b, labels_b, "b")
     heads = [first.heads, second.heads]
-    if costs is None:
-        return _core.unit_mapping(heads, encode([first, second])[0])
     check_weighted(heads)
     distance, pairs = _core.weighted_mapping(heads, *weights_of(costs, [first], [second]))
     if distance == math.inf:
@@ -153,6 +205,7 @@ def tree_edit_cdist(
     trees_b: Iterable[TreeLike],
     *,
     costs: EditCosts | None = None,
+    cutoff: float | None = None,
     method: str = "zhang-shasha",
     threads: int | None = None,
 ) -> Array:
@@ -161,9 +214,11 @@ def tree_edit_cdist(
     Parameters
     ----------
     trees_a, trees_b : iterables of Tree, or of heads
-        Of any sizes.
+        Of any sizes. If both are the same list, unit costs need only one half of the matrix.
     costs : EditCosts, optional
         Of numbers and functions. A function is called once for all the trees.
+    cutoff : int, or float with `costs`, optional
+        A larger distance comes out as `cutoff + 1`. `tree_edit_join` lists only the close pairs.
     method : {"zhang-shasha", "top-down"}
     threads : int, optional
 
@@ -178,14 +233,22 @@ def tree_edit_cdist(
     [[0, 1, 3]]
     """
     check_choice(method, METHODS, "method")
-    firsts = [as_labelled(tree, None, f"trees_a[{i}]") for i, tree in enumerate(trees_a)]
-    seconds = [as_labelled(tree, None, f"trees_b[{i}]") for i, tree in enumerate(trees_b)]
-    if len(firsts) * len(seconds) > MAX_MATRIX_TREES**2:
+    threads = thread_count(threads)
+    rows = list(trees_a)
+    columns = rows if trees_b is trees_a else list(trees_b)
+    if len(rows) * len(columns) > MAX_MATRIX_TREES**2:
         raise ValueError(
-            f"a matrix takes at most {MAX_MATRIX_TREES**2:,} pairs, not {len(firsts):,} x "
-            f"{len(seconds):,}"
+            f"a matrix takes at most {MAX_MATRIX_TREES**2:,} pairs, not {len(rows):,} x "
+            f"{len(columns):,}"
         )
-    return _distances(firsts, seconds, costs, method, thread_count(threads))
+    if costs is not None:
+        firsts = [as_labelled(tree, None, f"trees_a[{i}]") for i, tree in enumerate(rows)]
+        seconds = [as_labelled(tree, None, f"trees_b[{i}]") for i, tree in enumerate(columns)]
+        return _weighted_matrix(firsts, seconds, costs, cutoff, method, threads)
+    prepare = Preparer()
+    of_rows = prepare.each(rows, "trees_a")
+    of_columns = of_rows if columns is rows else prepare.each(columns, "trees_b")
+    return _core.unit_matrix(of_rows, of_columns, METHODS[method], unit_cutoff(cutoff), threads)
 
 
 def check_weighted(heads: Sequence[Heads]) -> None:
@@ -202,33 +265,30 @@ def _pairs_in_blocks(rows: int, columns: int) -> Iterator[tuple[slice, Integers]
         yield block, pairs.reshape(-1, 2)
 
 
-def _distances(
+def _weighted_matrix(
     firsts: list[Labelled],
     seconds: list[Labelled],
-    costs: EditCosts | None,
+    costs: EditCosts,
+    cutoff: float | None,
     method: str,
     threads: int,
-) -> Array:
-    if costs is not None and method != _ZHANG_SHASHA:
+) -> Floats:
+    if method != _ZHANG_SHASHA:
         raise ValueError(f'the method "{method}" takes no costs')
-    matrix = np.empty((len(firsts), len(seconds)), np.int64 if costs is None else np.float64)
+    if cutoff is not None and not cutoff >= 0:
+        raise ValueError(f"cutoff must be at least 0, not {cutoff}")
+    matrix = np.empty((len(firsts), len(seconds)))
     if not matrix.size:
         return matrix
     heads = [tree.heads for tree in (*firsts, *seconds)]
-    if costs is None:
-        labels, _ = encode([*firsts, *seconds])
-        if method == _ZHANG_SHASHA and matrix.size > _PAIRS_AT_ONCE:
-            _core.check_unit_pairs(heads, labels, len(firsts))
-        for block, pairs in _pairs_in_blocks(*matrix.shape):
-            matrix[block].flat[:] = _core.tree_distances(
-                heads, labels, pairs, METHODS[method], threads
-            )
-        return matrix
-    for _, pairs in _pairs_in_blocks(*matrix.shape):
-        _core.check_weighted(heads, pairs)
+    if cutoff is None:  # with one, the work depends on the costs
+        cutoff = math.inf
+        for _, pairs in _pairs_in_blocks(*matrix.shape):
+            _core.check_weighted(heads, pairs)
     weights = weights_of(costs, firsts, seconds)
     for block, pairs in _pairs_in_blocks(*matrix.shape):
-        matrix[block].flat[:] = _core.weighted_distances(heads, *weights, pairs, threads)
+        distances = _core.weighted_distances(heads, *weights, pairs, cutoff, threads)
+        matrix[block].flat[:] = np.where(distances > cutoff, cutoff + 1, distances)
     return matrix
 
 
@@ -239,7 +299,8 @@ def tree_edit_matrix(
 
     Parameters
     ----------
-    heads : int array, shape [layers, n]
+    heads : int array, shape [layers, n], or list of Tree
+        A `Tree` has its own labels.
     method : {"zhang-shasha", "top-down"}
     threads : int, optional
 
@@ -270,7 +331,7 @@ def distance_matrix(
         offsets = np.arange(count) - np.arange(block.start, block.stop)[:, None]
         pairs = np.argwhere(offsets == 1 if adjacent else offsets > 0).astype(np.int64, order="C")
         pairs[:, 0] += block.start
-        found = _core.tree_distances(trees, [], pairs, distance, thread_count(threads))
+        found = _core.tree_distances(trees, pairs, distance, thread_count(threads))
         matrix[pairs[:, 0], pairs[:, 1]] = found
         matrix[pairs[:, 1], pairs[:, 0]] = found
     return matrix

@@ -8,12 +8,15 @@ from numpy.typing import ArrayLike
 from structlens_fast import _core
 from structlens_fast._arrays import as_array
 from structlens_fast._types import Heads
+from structlens_fast.trees.nested import Tree
 
 PADDING = -1
 
 
-def as_tree(heads: ArrayLike, name: str, *, forest: bool = False) -> Heads:
+def as_tree(heads: ArrayLike | Tree, name: str, *, forest: bool = False) -> Heads:
     """Check one tree's heads, and return an int32 copy without the trailing padding."""
+    if isinstance(heads, Tree):
+        heads = heads.heads
     plain = _core.plain_tree(heads, forest)
     if plain is not None:
         return plain
@@ -44,6 +47,8 @@ def as_tree(heads: ArrayLike, name: str, *, forest: bool = False) -> Heads:
 
 def as_trees(heads: ArrayLike, *, forest: bool = False) -> list[Heads]:
     """Check each row of a [layers, nodes] array of heads."""
+    if isinstance(heads, list | tuple) and any(isinstance(row, Tree) for row in heads):
+        return [as_tree(row, f"tree {i}", forest=forest) for i, row in enumerate(heads)]
     array = as_array(heads, "heads")
     if array.ndim != 2:
         raise ValueError(f"heads must have shape [layers, nodes], not {list(array.shape)}")

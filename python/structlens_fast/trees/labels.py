@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from structlens_fast import _core
 from structlens_fast._arrays import as_array
 from structlens_fast._types import Heads
 from structlens_fast.trees.heads import as_tree
@@ -33,6 +34,9 @@ def as_labelled(tree: TreeLike, labels: Iterable[Hashable] | None, name: str) ->
         if labels is None:
             labels = tree.labels
         tree = tree.heads
+    plain = _core.plain_tree(tree, False)
+    if plain is not None and type(labels) is list and len(labels) == len(plain):
+        return Labelled(plain, labels.copy(), len(plain))  # the usual case, in a fifth of the time
     array = as_array(tree, name)
     heads = as_tree(array, name)
     if labels is None:

@@ -16,6 +16,8 @@ Node = TypeVar("Node")
 MAX_NESTED_NODES = 2_000_000
 # A brace, or a run of text in which a backslash may escape a brace or a backslash.
 _BRACKET_PIECE = re.compile(r"[{}]|(?:\\[{}\\]|[^{}])+")
+_ESCAPES = str.maketrans({sign: "\\" + sign for sign in "{}\\"})
+_LONGEST_REPR = 60  # characters of bracket notation
 _ESCAPED = re.compile(r"\\([{}\\])")
 
 
@@ -43,9 +45,32 @@ def flatten(root: Node, children: Callable[[Node], Iterable[Node]]) -> tuple[Hea
     return np.array(heads, np.int32), nodes
 
 
-@dataclass(frozen=True, eq=False)
+def brackets(heads: Heads, labels: Sequence[str]) -> str:
+    """Write a tree in bracket notation, with its labels as they are."""
+    children: list[list[int]] = [[] for _ in labels]
+    waiting: list[int | None] = []
+    for node, head in enumerate(np.asarray(heads).tolist()):
+        if head == node:
+            waiting.append(node)
+        elif head >= 0:
+            children[head].append(node)
+    pieces = []
+    while waiting:
+        entry = waiting.pop()
+        if entry is None:
+            pieces.append("}")
+        else:
+            pieces.append("{" + labels[entry])
+            waiting += [None, *reversed(children[entry])]
+    return "".join(pieces)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Tree:
     """Heads with their labels, which the tree edit functions take in place of bare heads.
+
+    Its length is its number of nodes. Two trees are equal if their heads and labels are. A tree
+    keeps the index that its first edit distance builds, so later ones are quicker.
 
     Attributes
     ----------
@@ -59,6 +84,31 @@ class Tree:
     heads: Heads
     labels: Sequence[Hashable]
     nodes: Sequence[object] = field(default=(), repr=False)
+
+    def __len__(self) -> int:
+        return int(np.count_nonzero(np.asarray(self.heads) >= 0))  # without any padding
+
+    def _value(self) -> tuple[tuple[int, ...], tuple[Hashable, ...]]:
+        return tuple(np.asarray(self.heads)[: len(self)].tolist()), tuple(self.labels)[: len(self)]
+
+    def __eq__(self, other: object) -> bool:
+        return self._value() == other._value() if isinstance(other, Tree) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._value())
+
+    def __repr__(self) -> str:
+        text = self.to_brackets()
+        if len(text) > _LONGEST_REPR:
+            text = text[:_LONGEST_REPR] + "..."
+        return f"Tree({text!r}, {len(self):,} nodes)"
+
+    def __reduce__(self) -> tuple[type[Tree], tuple[object, ...]]:
+        return type(self), (self.heads, self.labels, self.nodes)  # and not the index
+
+    def to_brackets(self) -> str:
+        """Write the notation that `from_brackets` reads, with each label as its `str`."""
+        return brackets(self.heads, [str(label).translate(_ESCAPES) for label in self.labels])
 
     @classmethod
     def from_nested(

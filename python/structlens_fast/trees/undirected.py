@@ -116,8 +116,8 @@ def _invalid(row: int, column: int, weight: float, sign: float) -> str:
 def _asymmetric(row: int, column: int, matrix: Array) -> str:
     return (
         f"weights must be symmetric, but [{row}, {column}] is {matrix[row, column]} and "
-        f"[{column}, {row}] is {matrix[column, row]}. For directed scores use max_arborescence, and "
-        "for one triangle with zeros as gaps, structlens_fast.compat.scipy"
+        f"[{column}, {row}] is {matrix[column, row]}. For directed scores use max_arborescence, "
+        "and for one triangle with zeros as gaps, structlens_fast.compat.scipy"
     )
 
 

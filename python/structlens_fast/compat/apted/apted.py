@@ -5,9 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from functools import cached_property
+from typing import NamedTuple
 
 from structlens_fast.compat._edits import Pair, Problem, UserNode, are_plain
 from structlens_fast.compat.apted.config import Config
+
+
+class NodeIndexer(NamedTuple):
+    """The part of apted's index of a tree that its users read."""
+
+    tree_size: int
 
 
 class APTED:
@@ -18,6 +25,14 @@ class APTED:
         self.result: float | None = None
         self.mapping: list[tuple[UserNode, UserNode]] | None = None
         self._pair = Pair(tree1, tree2, self.config.children)
+
+    @property
+    def it1(self) -> NodeIndexer:
+        return NodeIndexer(len(self._pair.nodes_a))
+
+    @property
+    def it2(self) -> NodeIndexer:
+        return NodeIndexer(len(self._pair.nodes_b))
 
     @cached_property
     def _problem(self) -> Problem:

@@ -15,15 +15,7 @@ class Tree:
 
     def bracket(self) -> str:
         heads, nodes = nested.flatten(self, lambda node: node.children)
-        pieces = []
-        path: list[int] = []
-        for number, head in enumerate(heads.tolist()):
-            while path and path[-1] != head:
-                path.pop()
-                pieces.append("}")
-            path.append(number)
-            pieces.append("{" + str(nodes[number].name))
-        return "".join(pieces) + "}" * len(path)
+        return nested.brackets(heads, [str(node.name) for node in nodes])
 
     def __repr__(self) -> str:
         return self.bracket()

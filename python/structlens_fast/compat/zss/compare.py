@@ -1,70 +1,20 @@
-"""Replaces zss 1.2.0. Its nodes work here, and so do any others."""
+"""The distances and the operations of zss."""
 
 from __future__ import annotations
 
 import importlib
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import ClassVar, TypeAlias
 
 from structlens_fast.compat._edits import Edit, Pair, Problem, UserNode, are_plain
+from structlens_fast.compat.zss.simple_tree import Node
 from structlens_fast.trees.costs import EditCosts, Label
-from structlens_fast.trees.nested import flatten
-
-__all__ = ["Node", "Operation", "distance", "simple_distance"]
 
 Children: TypeAlias = Callable[[UserNode], Iterable[UserNode]]
 LabelDistance: TypeAlias = Callable[[Label, Label], float]
-
-
-class Node:
-    """Nodes are equal if their labels are."""
-
-    def __init__(self, label: Label, children: list[Node] | None = None) -> None:
-        self.label = label
-        self.children = children or []
-
-    @staticmethod
-    def get_children(node: Node) -> list[Node]:
-        return node.children
-
-    @staticmethod
-    def get_label(node: Node) -> Label:
-        return node.label
-
-    def addkid(self, node: Node, before: bool = False) -> Node:
-        """Add a last child, or a first one, and return this node."""
-        self.children.insert(0 if before else len(self.children), node)
-        return self
-
-    def _preorder(self) -> list[Node]:
-        return flatten(self, Node.get_children)[1]
-
-    def get(self, label: Label) -> Node | None:
-        """Find the first node with this label, in preorder."""
-        return next((node for node in self._preorder() if node.label == label), None)
-
-    def iter(self) -> Iterator[Node]:
-        """Iterate over the subtree, breadth first."""
-        waiting = deque([self])
-        while waiting:
-            waiting.extend(waiting[0].children)
-            yield waiting.popleft()
-
-    def __contains__(self, wanted: Label) -> bool:
-        return self.get(getattr(wanted, "label", wanted)) is not None
-
-    def __eq__(self, other: object) -> bool:
-        return self.label == other.label if isinstance(other, Node) else NotImplemented
-
-    def __repr__(self) -> str:
-        return f"<Node {self.label}>"
-
-    def __str__(self) -> str:
-        return "\n".join(f"{len(node.children)}:{node.label}" for node in self._preorder())
 
 
 @dataclass(repr=False)
@@ -95,6 +45,11 @@ def _default_label_distance() -> LabelDistance:
         with suppress(ImportError):
             return getattr(importlib.import_module(package), function)
     return _differ
+
+
+def strdist(a: Label, b: Label) -> float:
+    """Return the strings' edit distance if editdist or editdistance is installed, else 0 or 1."""
+    return _default_label_distance()(a, b)
 
 
 def _operation(problem: Problem, edit: Edit) -> Operation:
@@ -129,7 +84,9 @@ def simple_distance(
     By default `label_dist` is the strings' edit distance if editdist or editdistance is installed,
     and otherwise 0 or 1.
     """
-    between = label_dist or _default_label_distance()
+    between = _default_label_distance()
+    if label_dist is not None and label_dist is not strdist:
+        between = label_dist
     pair = Pair(A, B, get_children)
     labels_a = [get_label(node) for node in pair.nodes_a]
     labels_b = [get_label(node) for node in pair.nodes_b]

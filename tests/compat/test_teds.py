@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+
+import structlens_fast as sl
+from structlens_fast.compat.teds import TEDS
+
+apted = pytest.importorskip("apted")
+reference = pytest.importorskip("tests.references.teds")
+
+CONTENTS = [
+    "",
+    "1.5",
+    "15 ± 2",
+    "<b>n</b>",
+    "<b>a<i>b</i></b> c",
+    "<unk>x",
+    "表<!-- c -->&lt;b&gt;",
+]
+CONTENTS += ["<table><tr><td>in</td> tail</tr></table>", "<b></b>", "<br>"]
+STARTS = ["td"] * 5 + ['td colspan="2"', 'td rowspan="02"', "td rowspan=2", "th", "th colspan=3"]
+ONE_CELL = "<table><tr><{0}>{1}</{0}></tr></table>"
+
+
+def document(table):
+    return f"<html><body>{table}</body></html>"
+
+
+def random_table(rng):
+    def row():
+        starts = rng.choice(STARTS, rng.integers(4))
+        cells = [f"<{start}>{rng.choice(CONTENTS)}</{start[:2]}>" for start in starts]
+        return f"<tr>{''.join(cells)}</tr>"
+
+    rows = "".join(row() for _ in range(rng.integers(4)))
+    return document(f"<table><thead>{row()}</thead><tbody>{rows}</tbody></table>")
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"structure_only": True}, {"ignore_nodes": ["b", "thead"]}]
+)
+def test_generated_and_truncated_tables(rng, options):
+    true = [random_table(rng) for _ in range(40)]
+    predicted = [random_table(rng) for _ in true]
+    predicted[::3] = [
+        html[: html.rindex(">", 0, rng.integers(8, len(html))) + 1] for html in true[::3]
+    ]
+    pairs = zip(predicted, true, strict=True)
+    wanted = [reference.teds(apted, a, b, **options) for a, b in pairs]
+    np.testing.assert_allclose(sl.teds(predicted, true, **options), wanted, atol=1e-12)
+    truth = {number: {"html": html} for number, html in enumerate(true)}
+    found = TEDS(n_jobs=2, **options).batch_evaluate(dict(enumerate(predicted[:-1])), truth)
+    assert found == pytest.approx(dict(enumerate([*wanted[:-1], 0])))
+
+
+@pytest.mark.parametrize("broken", ["", None, " \n", "no table", "<!-- -->", "<html></html>"])
+def test_a_prediction_without_a_table_scores_zero(broken):
+    true = document(ONE_CELL.format("td", "a"))
+    assert sl.teds(broken, true) == TEDS().evaluate(broken, true) == 0
+
+
+def test_a_bare_table():
+    table = ONE_CELL.format("td", "a")
+    assert sl.teds(table, document(table)) == 1
+    with pytest.warns(sl.Notice, match="not inside <html><body>"):
+        assert TEDS().evaluate(table, document(table)) == 0
+
+
+def test_header_text_counts_only_if_asked_for():
+    a, b = ONE_CELL.format("th", "ab"), ONE_CELL.format("th", "ax")
+    assert (sl.teds(a, b), sl.teds(a, b, header_text=True)) == (1, 0.75)
+
+
+def test_what_makes_the_official_script_raise():
+    assert sl.teds("<table></table>", "<table></table>") == 1
+    table = ONE_CELL.format("td", "a")
+    assert sl.teds(table.replace("<td", '<td colspan="2;"'), table) == 0.5
+    with pytest.raises(ValueError, match="1 predicted tables, but 2 true ones"):
+        sl.teds([table], [table, table])

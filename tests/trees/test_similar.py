@@ -1,0 +1,161 @@
+"""Every shortcut for similar trees, against the full tables, which test_costs.py holds."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import structlens_fast as sl
+from structlens_fast import _core
+from structlens_fast.trees import prepared
+from tests.references import trees as reference
+from tests.similar_trees import SHAPES, edited, shaped, unit_cost
+
+LABELS = [1, 2, 30]
+
+
+def by_tables(a, b):
+    return int(sl.tree_edit_distance(a, b, costs=sl.EditCosts()))
+
+
+def searched(a, b, cutoff=_core.NO_CUTOFF):
+    return _core.searched_edit(*prepared.Preparer().each([a, b], "trees"), cutoff)
+
+
+def assert_is_optimal(a, b, found, wanted):
+    distance, pairs = found
+    assert distance == wanted == unit_cost(a, b, pairs)
+    assert reference.is_mapping(a.heads, b.heads, pairs)
+
+
+@pytest.mark.parametrize("labels", LABELS)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_search_at_every_cutoff(rng, shape, labels):
+    for trial in range(40):
+        a = shaped(rng, shape, rng.integers(1, 26), labels)
+        b = edited(rng, a, rng.integers(6), moves=trial % 2)
+        if trial % 4 == 0:
+            b = shaped(rng, rng.choice(SHAPES), rng.integers(1, 20), labels)
+        wanted = by_tables(a, b)
+        assert_is_optimal(a, b, searched(a, b), wanted)
+        for cutoff in range(wanted + 2):
+            assert searched(a, b, cutoff)[0] == min(wanted, cutoff + 1)
+            assert sl.tree_edit_distance(b, a, cutoff=cutoff) == min(wanted, cutoff + 1)
+
+
+@pytest.mark.parametrize("labels", LABELS)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_whichever_way_is_chosen_for_larger_trees(rng, shape, labels):
+    for edits in (0, 1, 4, 12, 60):
+        a = shaped(rng, shape, 120, labels)
+        b = edited(rng, a, edits, moves=edits // 12)
+        wanted = by_tables(a, b)
+        assert sl.tree_edit_distance(a, b) == wanted
+        assert sl.tree_edit_similarity(a, b) == 1 - wanted / (len(a) + len(b))
+        assert_is_optimal(a, b, sl.tree_edit_mapping(a, b), wanted)
+        for cutoff in (max(wanted - 1, 0), wanted):
+            assert sl.tree_edit_distance(a, b, cutoff=cutoff) == min(wanted, cutoff + 1)
+
+
+def test_trees_that_are_not_numbered_in_preorder(rng):
+    for _ in range(200):
+        a, b = (
+            sl.Tree(heads, rng.integers(2, size=len(heads)).tolist())
+            for heads in (reference.random_tree(rng, rng.integers(1, 12)) for _ in range(2))
+        )
+        assert_is_optimal(a, b, searched(a, b), by_tables(a, b))
+
+
+@pytest.mark.parametrize("heads", [reference.zigzag(200_001), np.arange(-1, 200_000).clip(0)])
+def test_trees_far_past_the_limits_of_the_tables(heads):
+    """Each new label needs an edit of its own."""
+    labels = [node % 7 for node in range(len(heads))]
+    changed = [-node if node % 40_000 == 1 else label for node, label in enumerate(labels)]
+    a, b = sl.Tree(heads, labels), sl.Tree(heads, changed)
+    distance, pairs = sl.tree_edit_mapping(a, b)
+    assert sl.tree_edit_distance(a, b) == distance == unit_cost(a, b, pairs) == 5
+    assert sl.tree_edit_distance(a, b, cutoff=3) == 4
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_cutoff_with_costs(rng, shape):
+    for trial in range(25):
+        a = shaped(rng, shape, rng.integers(1, 70), LABELS[trial % 3])
+        b = edited(rng, a, rng.integers(4))
+        by_label = rng.choice([0.5, 0.7, 1, 3], size=(32, 32)) * (trial > 2)
+        np.fill_diagonal(by_label, 0)
+        costs = sl.EditCosts(by_label[30].__getitem__, by_label[31].__getitem__, by_label.item)
+        wanted = sl.tree_edit_distance(a, b, costs=costs)
+        for cutoff in (0, wanted / 2, np.nextafter(wanted, 0), wanted, wanted + 1, np.inf):
+            found = sl.tree_edit_distance(a, b, costs=costs, cutoff=cutoff)
+            assert found == (wanted if wanted <= cutoff else cutoff + 1)
+
+
+def test_a_cutoff_with_costs_takes_trees_past_the_limits():
+    star = np.zeros(50_000, int)
+    assert sl.tree_edit_distance(star, star[2:], costs=sl.EditCosts(delete=2), cutoff=4) == 4
+
+
+def families(rng, labels):
+    bases = [shaped(rng, shape, rng.integers(1, 60), labels) for shape in SHAPES]
+    trees = [edited(rng, base, rng.integers(5)) for base in bases for _ in range(5)]
+    return [trees[index] for index in rng.permutation(len(trees))]
+
+
+@pytest.mark.parametrize("labels", [*LABELS, 500])
+def test_joins_and_neighbours_equal_brute_force(rng, labels, monkeypatch):
+    monkeypatch.setattr("structlens_fast.trees.search._PAIRS_BETWEEN_REPORTS", 300)
+    trees = families(rng, labels)
+    matrix = sl.tree_edit_cdist(trees, trees, costs=sl.EditCosts())
+    assert_array_equal(sl.tree_edit_cdist(trees, trees, threads=3), matrix)
+    for cutoff in (0, 1, 3, 6, 20, 10**30):
+        is_close = matrix <= cutoff
+        rows, columns, distances = sl.tree_edit_join(trees, cutoff=cutoff, threads=2)
+        assert_array_equal([rows, columns], np.nonzero(np.triu(is_close, 1)))
+        assert_array_equal(distances, matrix[rows, columns])
+        rows, columns, _ = sl.tree_edit_join(trees[:25], trees[10:], cutoff=cutoff)
+        assert_array_equal([rows, columns], np.nonzero(is_close[:25, 10:]))
+    assert_array_equal(sl.tree_edit_cdist(trees[:9], trees, cutoff=4), matrix[:9].clip(max=5))
+    for k in (1, 4, 30):
+        indices, distances = sl.tree_edit_nearest(trees, trees[10:], k=k, threads=2)
+        assert_array_equal(indices, matrix[:, 10:].argsort(kind="stable")[:, :k])
+        assert_array_equal(distances, np.sort(matrix[:, 10:])[:, :k])
+
+
+def test_progress_empty_lists_and_bad_arguments():
+    steps = []
+    sl.tree_edit_join([[0], [0, 0]], progress=lambda *step: steps.append(step))
+    assert steps == [("join", 2, 2)]
+    assert [part.size for part in sl.tree_edit_join([[0]], [])] == [0, 0, 0]
+    assert sl.tree_edit_nearest([], [[0]], k=1)[0].shape == (0, 1)
+    with pytest.raises(ValueError, match="only 1 trees"):
+        sl.tree_edit_nearest([[0]], [[0]])
+    for options in ({"cutoff": -1}, {"cutoff": np.nan, "costs": sl.EditCosts()}):
+        with pytest.raises(ValueError, match="cutoff must be at least 0"):
+            sl.tree_edit_distance([0], [0], **options)
+
+
+def test_a_tree_is_a_value():
+    text = r"{a\{{b\\}{ c}}"
+    tree = sl.Tree.from_brackets(text)
+    assert (len(tree), tree.to_brackets()) == (3, text)
+    assert repr(sl.Tree([1, 1, 1, -1], "xyz")) == "Tree('{y{x}{z}}', 3 nodes)"
+    assert sl.tree_edit_distance(tree, tree) == 0
+    assert {tree, copy.deepcopy(tree), pickle.loads(pickle.dumps(tree))} == {tree}
+    assert tree != sl.Tree.from_brackets("{a{b}{c}}")
+    chain = sl.Tree.from_brackets("{a{b{c}}}")
+    assert sl.edge_edit_distance(tree, chain) == sl.edge_edit_matrix([tree, chain])[0, 1] == 2
+
+
+def test_a_tree_keeps_its_index_until_it_is_changed(monkeypatch):
+    a, b = (sl.Tree.from_brackets("{a{b}{c}}") for _ in range(2))
+    assert prepared.Preparer().one(a, "a") is prepared.Preparer().one(a, "a")
+    assert sl.tree_edit_distance(a, b) == 0
+    a.labels[1] = "x"
+    assert sl.tree_edit_distance(a, b) == 1
+    a.heads[2] = 1
+    assert sl.tree_edit_distance(a, b) == 2
+    monkeypatch.setattr(prepared, "_MOST_SHARED_LABELS", 0)  # so that each call numbers anew
+    assert sl.tree_edit_distance(sl.Tree.from_brackets("{c{b}{a}}"), b) == 2
