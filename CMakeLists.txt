@@ -7,8 +7,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "MSVC")
-  message(FATAL_ERROR "The kernels use GCC/Clang vector extensions. On Windows, build with "
-                      "clang-cl: set CMAKE_ARGS=-TClangCL.")
+  message(FATAL_ERROR "MSVC cannot build these kernels: install a wheel, or add \"C++ Clang tools "
+                      "for Windows\" in the Visual Studio Installer and set CMAKE_ARGS=-TClangCL")
 endif()
 
 # clang-cl takes GCC-style options behind a prefix.
@@ -66,9 +66,26 @@ if(STRUCTLENS_FAST_DRIVER)
   return()
 endif()
 
-set(PYBIND11_FINDPYTHON ON)
-find_package(pybind11 CONFIG REQUIRED)
 file(GLOB binding_sources CONFIGURE_DEPENDS cpp/bindings/*.cpp)
-pybind11_add_module(_core NO_EXTRAS ${binding_sources})
+if(TARGET_PYTHON_INCLUDE)
+  # tools/wheels builds for a CPython that may not run here, and so describes it.
+  set(PYBIND11_NOPYTHON ON)
+  find_package(pybind11 CONFIG REQUIRED)
+  add_library(_core MODULE ${binding_sources})
+  set_target_properties(_core PROPERTIES PREFIX "" SUFFIX ${TARGET_PYTHON_SUFFIX})
+  target_include_directories(_core SYSTEM PRIVATE ${TARGET_PYTHON_INCLUDE})
+  target_link_libraries(_core PRIVATE pybind11::headers ${TARGET_PYTHON_LIBRARY})
+  target_link_options(_core PRIVATE -s)
+  if(TARGET_PYTHON_IS_FREE_THREADED)  # on Windows, both builds of CPython share their headers
+    target_compile_definitions(_core PRIVATE Py_GIL_DISABLED=1)
+  endif()
+  if(APPLE)
+    set(CMAKE_SHARED_MODULE_CREATE_CXX_FLAGS "-shared -undefined dynamic_lookup")
+  endif()
+else()
+  set(PYBIND11_FINDPYTHON ON)
+  find_package(pybind11 CONFIG REQUIRED)
+  pybind11_add_module(_core NO_EXTRAS ${binding_sources})
+endif()
 target_link_libraries(_core PRIVATE kernels)
 install(TARGETS _core LIBRARY DESTINATION structlens_fast)

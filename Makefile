@@ -1,13 +1,15 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# A wheel to install in place of the checkout.
+WHEEL ?=
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 CXX_FILES := $(wildcard cpp/*/*.cpp cpp/*/*.h tests/native/*.cpp)
 
 # pip compiles nothing here, which saves minutes. Python must then cache the modules that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test check format docs bench mutate sweep bounds sanitize fuzz
+.PHONY: demo test check format docs bench mutate sweep bounds sanitize fuzz wheels test-wheels
 
 demo: $(VENV)/.installed
 	$(BIN)/structlens-fast analyze $(MODEL)
@@ -58,6 +60,17 @@ fuzz: .venv-asan/.installed
 	.venv-asan/bin/pip install -q pytest scipy -e . -Ccmake.define.STRUCTLENS_FAST_SANITIZE=ON -Cinstall.strip=false
 	touch $@
 
+wheels: .venv-wheels/.installed
+	PATH="$(abspath .venv-wheels/bin):$$PATH" python -m tools.wheels.build $(ARGS)
+
+test-wheels:
+	$(PYTHON) -m tools.wheels.test $(ARGS)
+
+.venv-wheels/.installed: tools/wheels/requirements.txt
+	$(PYTHON) -m venv .venv-wheels
+	.venv-wheels/bin/pip install -q --no-compile -r tools/wheels/requirements.txt
+	touch $@
+
 format: $(VENV)/.tools
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
@@ -73,6 +86,7 @@ $(VENV)/.tools: requirements-dev.txt
 	$(BIN)/pip install -q --no-compile -r requirements-dev.txt
 	touch $@
 
-$(VENV)/.installed: $(VENV)/.tools pyproject.toml CMakeLists.txt $(CXX_FILES)
-	$(BIN)/pip install -q --no-compile -e '.[models,eval,tables,adapters,heal]'
+$(VENV)/.installed: $(VENV)/.tools pyproject.toml CMakeLists.txt $(CXX_FILES) $(WHEEL)
+	$(BIN)/pip uninstall -qq --yes structlens-fast
+	$(BIN)/pip install -q --no-compile $(or $(WHEEL),-e .)'[models,eval,tables,adapters,heal]'
 	touch $@

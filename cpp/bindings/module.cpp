@@ -1,7 +1,7 @@
 #include "bindings/bindings.h"
 #include "simd/dispatch.h"
 
-PYBIND11_MODULE(_core, module) {
+PYBIND11_MODULE(_core, module, py::mod_gil_not_used()) {
   module.doc() = "The C++ kernels. Private: use the functions of structlens_fast.";
   module.attr("compiler") = __VERSION__;
   module.def("current_isa", sl::simd::current_isa);

@@ -41,8 +41,12 @@ bool is_exact_ndarray(py::handle value) {
 
 std::optional<std::vector<int32_t>> plain_heads(py::handle value, bool forest) {
   if (PyList_CheckExact(value.ptr())) {
-    return checked(PyList_GET_SIZE(value.ptr()), forest, [&](py::ssize_t node) -> int64_t {
-      PyObject* head = PyList_GET_ITEM(value.ptr(), node);
+#ifdef Py_GIL_DISABLED  // another thread may change the list, so read a copy
+    const py::tuple copy(py::reinterpret_borrow<py::object>(value));
+    value = copy;
+#endif
+    return checked(PySequence_Fast_GET_SIZE(value.ptr()), forest, [&](py::ssize_t node) -> int64_t {
+      PyObject* head = PySequence_Fast_GET_ITEM(value.ptr(), node);
       int overflow;  // which also gives -1
       return PyLong_CheckExact(head) ? PyLong_AsLongLongAndOverflow(head, &overflow) : kNotANode;
     });

@@ -5,23 +5,26 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
-from structlens_fast.compat import allennlp, stanza, supar, tensorflow_text, ufal
+from structlens_fast.compat import allennlp, stanza, tensorflow_text, ufal
 from tests.references.arborescence import is_forest, nested_cycles
 
 RECORDED = json.loads((Path(__file__).parents[1] / "data/recorded/parsers.json").read_text())
 
 
-def words(n):
-    return (torch.arange(n) > 0)[None]
+def supar_heads(scores):
+    torch = pytest.importorskip("torch")
+    from structlens_fast.compat import supar
+
+    words = torch.arange(len(scores)) > 0
+    return supar.mst(torch.from_numpy(scores)[None], words[None])[0, 1:].tolist()
 
 
 # Each takes [dependent, head] and gives the heads of nodes 1 and up.
 ADAPTERS = {
     "stanza": lambda s: stanza.chuliu_edmonds(s)[1:].tolist(),
     "stanza one root": lambda s: stanza.chuliu_edmonds_one_root(s)[1:].tolist(),
-    "supar": lambda s: supar.mst(torch.from_numpy(s)[None], words(len(s)))[0, 1:].tolist(),
+    "supar": supar_heads,
     "allennlp": lambda s: allennlp.decode_mst(s.T[None], len(s))[0][1:].tolist(),
     "ufal": lambda s: ufal.chu_liu_edmonds(s)[0][1:],
 }
@@ -31,15 +34,8 @@ every_adapter = pytest.mark.parametrize("solve", ADAPTERS.values(), ids=ADAPTERS
 @pytest.mark.parametrize("case", RECORDED)
 def test_recorded_outputs(case):
     scores, energy, length = np.array(case["scores"]), np.array(case["energy"]), case["length"]
-    tensor, mask = (
-        torch.from_numpy(scores),
-        words(len(scores)) & (torch.arange(len(scores)) < length),
-    )
     assert stanza.chuliu_edmonds(scores).tolist() == case["stanza_chuliu_edmonds"]
     assert stanza.chuliu_edmonds_one_root(scores).tolist() == case["stanza_one_root"]
-    assert supar.chuliu_edmonds(tensor).tolist() == case["supar_chuliu_edmonds"]
-    assert supar.mst(tensor[None], mask)[0].tolist() == case["supar_mst"]
-    assert supar.mst(tensor[None], mask, True)[0].tolist() == case["supar_mst_multiroot"]
     assert ufal.chu_liu_edmonds(scores) == (case["ufal"][0], pytest.approx(case["ufal"][1]))
     heads, labels = allennlp.decode_mst(scores, length, has_labels=False)
     assert (heads.tolist(), labels) == (case["allennlp_unlabelled"], None)
@@ -47,6 +43,20 @@ def test_recorded_outputs(case):
     assert heads.tolist() == case["allennlp_labelled"][0]
     assert labels.tolist()[1:] == case["allennlp_labelled"][1][1:]
     assert (scores.tolist(), energy.tolist()) == (case["scores"], case["energy"])
+
+
+@pytest.mark.parametrize("case", RECORDED)
+def test_recorded_outputs_of_supar(case):
+    torch = pytest.importorskip("torch")
+    from structlens_fast.compat import supar
+
+    scores = torch.tensor(case["scores"], dtype=torch.float64)
+    positions = torch.arange(len(scores))[None]
+    mask = (positions > 0) & (positions < case["length"])
+    assert supar.chuliu_edmonds(scores).tolist() == case["supar_chuliu_edmonds"]
+    assert supar.mst(scores[None], mask)[0].tolist() == case["supar_mst"]
+    assert supar.mst(scores[None], mask, True)[0].tolist() == case["supar_mst_multiroot"]
+    assert scores.tolist() == case["scores"]
 
 
 @every_adapter

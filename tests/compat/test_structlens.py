@@ -3,11 +3,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 from structlens_fast.compat import structlens
 from structlens_fast.compat.structlens import core, metrics
 from structlens_fast.compat.structlens.utils.logging_config import get_logger
+
+torch = pytest.importorskip("torch")
 
 FILE = Path(__file__).parents[1] / "data/recorded/structlens-0.1.1.json"
 RECORDED = json.loads(FILE.read_text())

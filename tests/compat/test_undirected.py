@@ -5,11 +5,11 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 from structlens_fast.compat.structural_probes import prims_matrix_to_edges
 
 nx = pytest.importorskip("networkx")
-sparse = pytest.importorskip("scipy.sparse")
 our_networkx = importlib.import_module("structlens_fast.compat.networkx")
 our_scipy = importlib.import_module("structlens_fast.compat.scipy")
 

@@ -1,15 +1,19 @@
 import multiprocessing
 import signal
+import subprocess
 import sys
+import sysconfig
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import structlens_fast as sl
 from structlens_fast import _core
+from tests.references.arborescence import nested_cycles
 from tests.references.trees import zigzag
 
 
@@ -27,6 +31,91 @@ def every_kernel(seed):
 def test_calls_from_several_threads():
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(every_kernel, range(8))) == [every_kernel(seed) for seed in range(8)]
+
+
+def calls_on_shared_inputs():
+    """The inputs are new, so that the threads race to prepare the trees."""
+    rng = np.random.default_rng(0)
+    states = rng.normal(size=(3, 60, 60))
+    heads = sl.forward_trees(states + 3 * states[0])
+    lists = heads.tolist()
+    trees = [sl.Tree(lists[i % 3], rng.integers(40, size=60).tolist()) for i in range(9)]
+    sparse = scipy.sparse.csr_array(states[0])
+    return [
+        lambda: sl.tree_edit_cdist(trees, trees, threads=2),
+        lambda: sl.tree_edit_join(trees, cutoff=55),
+        lambda: sl.tree_edit_nearest(trees, trees, k=2),
+        lambda: sl.tree_edit_mapping(trees[0], trees[1])[1],
+        lambda: sl.tree_edit_distance(trees[2], trees[3], costs=sl.EditCosts(delete=2)),
+        lambda: sl.tree_edit_distance(lists[0], lists[1]),
+        lambda: sl.forward_trees(states),
+        lambda: sl.euclidean_mst(states)[0],
+        lambda: sl.max_arborescence(states)[0],
+        lambda: sl.max_arborescence(states, root=0, projective=True)[0],
+        lambda: sl.max_arborescence(sparse)[0],
+        lambda: sl.count_frequent_subtrees(heads, size=3),
+    ]
+
+
+def test_many_threads_share_their_inputs():
+    threads = 8
+    expected = [np.asarray(call()).tolist() for call in calls_on_shared_inputs()]
+    start = threading.Barrier(threads)
+
+    def run(calls):
+        start.wait()
+        return [np.asarray(call()).tolist() for call in calls]
+
+    with ThreadPoolExecutor(threads) as pool:
+        for _ in range(10):
+            shared = calls_on_shared_inputs()
+            assert list(pool.map(run, [shared] * threads)) == [expected] * threads
+
+
+def test_a_list_may_change_while_another_thread_reads_it():
+    chain = [0, *range(299)]
+    heads, done = list(chain), threading.Event()
+
+    def keep_changing():
+        while not done.wait(1e-5):
+            heads[:] = [0]
+            heads[:] = [int(str(head)) for head in chain]
+
+    changer = threading.Thread(target=keep_changing)
+    changer.start()
+    try:
+        assert {sl.tree_edit_distance(heads, [0]) for _ in range(500)} <= {0, 299}
+    finally:
+        done.set()
+        changer.join()
+
+
+@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="needs CPython 3.14t")
+def test_importing_keeps_the_gil_off():
+    code = "import sys, structlens_fast._core; sys.exit(sys._is_gil_enabled())"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_deep_trees_need_no_deep_stack():
+    """Threads have 512 kB of stack on macOS, 1 MB on Windows, and 128 kB under musl."""
+    chain = np.maximum(np.arange(-1, 99_999), 0)
+    scores = scipy.sparse.coo_array((np.ones(len(chain)), (chain, np.arange(len(chain)))))
+    scores.resize(len(chain), len(chain))
+
+    def solve():
+        assert sl.tree_edit_distance(chain, chain[:-3]) == 3
+        assert sl.tree_edit_mapping(chain, chain[:-3])[0] == 3
+        assert sl.tree_edit_distance(chain[:3000], chain[:2997], method="top-down") == 3
+        assert sl.max_arborescence(scores, root=0)[0].tolist() == chain.tolist()
+        assert sl.max_arborescence(nested_cycles(1000), root=0)[0].tolist() == chain[:1000].tolist()
+        every_kernel(0)
+
+    before = threading.stack_size(256 * 1024)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(solve).result()
+    finally:
+        threading.stack_size(before)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")

@@ -3,12 +3,11 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from scipy import sparse
 
 import structlens_fast as sl
 from tests.references import arborescence as reference
 from tests.trees.test_arborescence import MODES
-
-sparse = pytest.importorskip("scipy.sparse")
 
 
 def stored(scores, missing=None):

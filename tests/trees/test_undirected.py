@@ -3,6 +3,7 @@ from functools import cache
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from scipy import sparse
 
 import structlens_fast as sl
 from tests.references.undirected import kruskal, squared_distances
@@ -43,7 +44,6 @@ def test_dense_equals_kruskal(isa, rng, kind, dtype):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_sparse_equals_kruskal(rng, kind):
-    sparse = pytest.importorskip("scipy.sparse")
     for n in SIZES:
         weights = KINDS[kind](rng, n)
         is_stored = rng.random((n, n)) < rng.choice([0.05, 0.5])

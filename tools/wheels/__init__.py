@@ -1,0 +1,1 @@
+"""Build the wheels of every platform on Linux, and test them."""
