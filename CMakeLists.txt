@@ -56,7 +56,8 @@ if(targets_x86_64)
   add_instruction_set(avx512 ${avx512})
   add_instruction_set(avx512_vnni ${avx512} -mavx512vnni)
 elseif(targets_aarch64)
-  add_instruction_set(neon_dotprod -march=armv8.2-a+dotprod)
+  set(DOTPROD_OPTION -march=armv8.2-a+dotprod CACHE STRING "How the compiler names ARM's dot products")
+  add_instruction_set(neon_dotprod ${DOTPROD_OPTION})
 endif()
 
 # The kernels behind a text interface, for running under an emulator without Python.

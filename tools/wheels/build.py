@@ -66,6 +66,7 @@ def build_wheel(target: Target) -> None:
         ),
         "CMAKE_AR": zig_tool("ar", "ar"),
         "CMAKE_RANLIB": zig_tool("ranlib", "ranlib"),
+        "DOTPROD_OPTION": "-mcpu=generic+v8_2a+dotprod",
         "TARGET_PYTHON_SUFFIX": target.module_suffix,
         **python_definitions(target),
     }
@@ -73,7 +74,7 @@ def build_wheel(target: Target) -> None:
     # A platform's wheels share a folder, so that its kernels are compiled once.
     settings += [f"-Cbuild-dir={WORK / platform.name}", "-Cinstall.strip=false"]
     with tempfile.TemporaryDirectory() as folder:
-        run_module("build", "--quiet", "--no-isolation", "--wheel", "-o", folder, *settings, SOURCE)
+        run_module("build", "--no-isolation", "--wheel", "-o", folder, *settings, SOURCE)
         tags = ["--python-tag", target.python_tag, "--abi-tag", target.abi_tag]
         tags += ["--platform-tag", platform.wheel_tag]
         run_module("wheel", "tags", "--remove", *tags, *Path(folder).iterdir())
