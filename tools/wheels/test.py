@@ -86,7 +86,12 @@ def outcome_of_tests(target: Target) -> str:
         shutil.copytree(ROOT / "tests", folder / "tests")
         shutil.copy(ROOT / "pyproject.toml", folder)
         command = [*python, "-m", "pytest", "-q", "-rs", *TESTS]
-        run = subprocess.run(command, cwd=folder, env=environment, stdin=subprocess.DEVNULL)
+        # Under wine, Python cannot use a file as a standard stream.
+        streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        with subprocess.Popen(command, cwd=folder, env=environment, **streams) as run:
+            for line in run.stdout:
+                sys.stdout.buffer.write(line)
+                sys.stdout.flush()
     if run.returncode != 0:
         return "FAILED"
     return "passed natively" if target.platform.is_native else "passed under emulation"
