@@ -42,7 +42,7 @@ bounds: .venv-bounds/.installed
 .venv-bounds/.installed: pyproject.toml CMakeLists.txt $(CXX_FILES)
 	$(PYTHON) -m venv .venv-bounds
 	$(PYTHON) tools/bounds.py >.venv-bounds/lowest.txt
-	.venv-bounds/bin/pip install -q -r .venv-bounds/lowest.txt pytest pytest-xdist networkx zss apted playwright .
+	.venv-bounds/bin/pip install -q -r .venv-bounds/lowest.txt pytest pytest-xdist scikit-learn networkx zss apted playwright .
 	touch $@
 
 # The kernels' tests under ASan and UBSan, in an environment without torch. Needs GCC on Linux.

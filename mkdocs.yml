@@ -48,6 +48,8 @@ nav:
       - comparing.md
       - models.md
       - data.md
+      - your-data.md
+      - recipes.md
       - pruning.md
       - evaluation.md
       - lenses.md

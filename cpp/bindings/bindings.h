@@ -54,6 +54,7 @@ py::tuple solve_graphs(const py::array_t<T, 0>& scores, Kernel&& kernel) {
 }
 
 void bind_arborescence(py::module_& module);
+void bind_clustering(py::module_& module);
 void bind_errors(py::module_& module);
 void bind_edit_costs(py::module_& module);
 void bind_forward_tree(py::module_& module);

@@ -13,6 +13,7 @@ PYBIND11_MODULE(_core, module, py::mod_gil_not_used()) {
       "heads"_a);
   sl::bind_errors(module);
   sl::bind_arborescence(module);
+  sl::bind_clustering(module);
   sl::bind_edit_costs(module);
   sl::bind_forward_tree(module);
   sl::bind_spanning_tree(module);

@@ -18,6 +18,8 @@ RESAMPLES = 9999
 _RESAMPLED_VALUES_AT_ONCE = 2**22
 _FEWEST_POINTS = 3
 _ROUNDING = 1e-12  # relative to the value
+
+_TIE = 1e-9  # statistics that are relatively this close count as equal
 _LARGEST_EXPONENT = 50
 _SPLITS_INTO_HALVES = 200
 _TAIL = (1 - CONFIDENCE_LEVEL) / 2
@@ -186,6 +188,57 @@ def paired_test(a: Floats, b: Floats, seed: int, passages: Passages = None) -> f
 def _is_as_extreme(flips: Array, differences: Floats) -> Array:
     slack = _ROUNDING * abs(differences).sum()
     return abs((1 - 2 * flips) @ differences) >= abs(differences.sum()) - slack
+
+
+class GroupTest(NamedTuple):
+    """Arrays of [groups, columns]. Of two groups, only the first has a row."""
+
+    means: Floats
+    means_of_the_rest: Floats
+    statistics: Floats
+    p_values: Floats
+
+    def strongest_first(self) -> list[tuple[int, int]]:
+        order = np.argsort(-self.statistics, axis=None, kind="stable")
+        return [divmod(place, self.statistics.shape[1]) for place in order.tolist()]
+
+
+def compare_with_the_rest(values: Floats, groups: Integers, seed: int) -> GroupTest:
+    """Test each group's mean against the others', in every column of `values`, ignoring NaN.
+
+    The p-values come from the largest statistic of each permutation of the groups, which corrects
+    them over all groups and columns (Westfall and Young 1993). A difference is scaled by the larger
+    of Welch's error and the pooled one, so that neither a small nor a noisy group inflates it.
+    """
+    is_known = np.isfinite(values)
+    centre = mean_of_defined(list(values))
+    centred = np.where(is_known, values - centre, 0)
+    centred[:, abs(centred).max(0) <= _ROUNDING * abs(centre)] = 0
+    moments = np.stack([is_known, centred, centred**2])
+    totals = moments.sum(1, keepdims=True)
+    tested = np.arange(1 if groups.max() == 1 else groups.max() + 1)
+
+    def compare(labellings: Integers) -> tuple[Floats, Floats, Floats]:
+        is_member = (labellings[:, None] == tested[:, None]).reshape(-1, len(groups))
+        inside = is_member.astype(np.float64) @ moments
+        counts, sums, squares = np.stack([inside, totals - inside], axis=1)
+        with np.errstate(all="ignore"):
+            means = sums / counts
+            welch = ((squares / counts - means**2) / (counts - 1)).sum(0)
+            pooled = totals[2] / (totals[0] - 1) * (1 / counts).sum(0)
+            welch[(counts < 2).any(0)] = 0
+            statistics = abs(means[0] - means[1]) / np.sqrt(np.maximum(welch, pooled))
+        return means[0], means[1], np.nan_to_num(statistics, posinf=0)
+
+    own, rest, observed = compare(groups[None])
+    rng = np.random.default_rng(seed)
+    largest = []
+    for part in slices(RESAMPLES, _resamples_at_once(len(tested) * sum(values.shape))):
+        shuffled = rng.permuted(np.tile(groups, (part.stop - part.start, 1)), axis=1)
+        largest.append(compare(shuffled)[2].reshape(len(shuffled), -1).max(1))
+    smaller = np.searchsorted(np.sort(np.concatenate(largest)), observed * (1 - _TIE))
+    p_values = np.where(np.isnan(own - rest), np.nan, 1 - smaller / (RESAMPLES + 1))
+    return GroupTest(own + centre, rest + centre, observed, p_values)
 
 
 def hit_rate(is_target: Array, picks: Integers) -> Floats:

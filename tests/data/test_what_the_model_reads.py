@@ -67,8 +67,7 @@ def test_padding_is_no_text():
 
 
 def test_a_frame_is_not_its_column_names():
-    with pytest.raises(TypeError, match="DataFrame"):
-        read_by_the_model(pd.DataFrame({"text": ["Rain."], "label": [0]}))
+    assert read_by_the_model(pd.DataFrame({"text": ["Rain."], "label": [0]})) == ["Rain."]
 
 
 def test_the_layers_of_a_batch_are_told_from_samples():

@@ -2,6 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
+from sklearn.cluster import spectral_clustering
 from sklearn.metrics import adjusted_rand_score
 
 import structlens_fast as sl
@@ -39,3 +40,12 @@ def test_contiguous_share():
     patterns = [sl.Subtree((1, 2), (1, 1), (0, 1)), sl.Subtree((1, 3), (1, 1), (1, 2))]
     patterns.append(sl.Subtree((4, 5), (4, 4), (1,)))
     np.testing.assert_array_equal(contiguous_share(patterns, 4), [1, 2 / 3, 0, np.nan])
+
+
+@pytest.mark.parametrize("k", [2, 3, 4, 8])
+def test_the_islands_are_those_of_scikit_learn(k, rng):
+    for seed in range(25):
+        walk = rng.normal(size=(rng.integers(10, 40), 5)).cumsum(0)
+        matrix = np.exp(-np.linalg.norm(walk[:, None] - walk, axis=-1) / 5)
+        wanted = spectral_clustering(matrix, n_clusters=k, random_state=seed)
+        assert adjusted_rand_score(wanted, sl.find_islands(matrix, k, seed=seed).labels) == 1

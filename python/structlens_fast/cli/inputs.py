@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from structlens_fast._sampling import draw
 from structlens_fast._types import Text
+from structlens_fast.cli.options import Common
 from structlens_fast.cli.output import say
 from structlens_fast.data.corpus import (
     HUB_PREFIX,
@@ -15,6 +16,7 @@ from structlens_fast.data.corpus import (
     Corpus,
     read_source,
 )
+from structlens_fast.data.images import find_images
 from structlens_fast.data.prompts import prompts_of
 from structlens_fast.data.texts import FILE_ENDINGS
 from structlens_fast.feedback import notice
@@ -35,6 +37,17 @@ def read_to_fit(source: str, field: str | None, seed: int) -> Corpus:
 
 def read_each(sources: list[str], field: str | None, seed: int) -> list[Corpus]:
     return [_read(source, field, seed, SPLITS_TO_SCORE) for source in dict.fromkeys(sources)]
+
+
+def are_images(sources: list[str], model: str, common: Common, revision: str | None = None) -> bool:
+    """Tell whether the sources are images for this model. The study then reads them itself."""
+    if find_images(sources) is None:
+        return False
+    from structlens_fast.models.loading import Loading, ModelChoice
+    from structlens_fast.studies.shared.model_inputs import images_for
+
+    loading = Loading(trust_remote_code=common.trust_remote_code, revision=revision)
+    return images_for(sources, ModelChoice(model, loading=loading)) is not None
 
 
 def gather_prompts(corpora: list[Corpus], shots: int, samples: int | None, seed: int) -> list[Text]:

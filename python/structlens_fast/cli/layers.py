@@ -9,13 +9,14 @@ from typer import Argument, Option
 from structlens_fast._types import Text
 from structlens_fast.about import build_info, versions
 from structlens_fast.cli import options, output, runner
-from structlens_fast.cli.inputs import gather_prompts, read_each
+from structlens_fast.cli.inputs import are_images, gather_prompts, read_each
 from structlens_fast.data.prompts import Verbatim
 from structlens_fast.data.texts import sample_text
 from structlens_fast.layers.baselines import CONTROLS
 from structlens_fast.report.tables import Row, Table
 from structlens_fast.runs.atomic_write import check_target, check_writable
 from structlens_fast.runs.results_folder import RESULTS_FOLDER
+from structlens_fast.studies.analysis.groups import check_field
 from structlens_fast.studies.diff.cautions import of_one_model
 from structlens_fast.studies.diff.compare import read_the_same_texts
 from structlens_fast.studies.diff.run import diff as run_diff
@@ -23,6 +24,13 @@ from structlens_fast.studies.diff.run import stored_analyses
 from structlens_fast.studies.registry import load
 
 _SUBJECTS = "Hub ids, MODEL@REVISION, or folders of models or adapters; or else results folders."
+
+GroupBy = Annotated[
+    str | None,
+    Option(
+        metavar="FIELD", help="Compare the samples' groups: by a field, or by origin, the file."
+    ),
+]
 
 
 @dataclass(frozen=True)
@@ -69,14 +77,20 @@ def analyze(
     shots: options.Shots = 5,
     flags: AnalyzeOptions,
     k: options.Islands = 3,
+    group_by: GroupBy = None,
     reading: options.Reading,
     common: options.Common,
 ) -> None:
     """Build each layer's tree, compare the layers, and rank the blocks."""
-    corpora = read_each(files or [], reading.field, common.seed)
     texts: list[Text] = [Verbatim(each) for each in text or []]
-    samples = flags.samples if flags.window is None else None  # windows come from all texts
-    texts += gather_prompts(corpora, shots, samples, common.seed)
+    if files and not texts and are_images(files, model, common, flags.revision):
+        texts += files
+    else:
+        corpora = read_each(files or [], reading.field, common.seed)
+        samples = flags.samples if flags.window is None else None  # windows come from all texts
+        texts += gather_prompts(corpora, shots, samples, common.seed)
+        if group_by is not None:  # a mistyped name should not wait for the analysis
+            check_field([getattr(each, "origin", None) for each in texts], group_by)
     from structlens_fast.studies.analysis.run import analyze as study
 
     output.say(f"Analysing {model} with the {build_info()['isa']} kernels")
@@ -86,7 +100,7 @@ def analyze(
         texts or sample_text(),
         out=out,
         common=common,
-        report_options={"k": k, "seed": common.seed},
+        report_options={"k": k, "seed": common.seed, "group_by": group_by},
         seed=common.seed,
         chat_options=reading.chat_options,
         **asdict(flags),
@@ -106,10 +120,11 @@ class Mining:
 def report(
     folder: Annotated[Path, Argument(help="A results folder.")],
     mining: Mining,
+    group_by: GroupBy = None,
     as_json: options.Json = False,
 ) -> None:
     """Draw the page, figures, tables and trees of stored results again."""
-    output.publish(load(folder), folder, as_json, **asdict(mining))
+    output.publish(load(folder), folder, as_json, group_by=group_by, **asdict(mining))
 
 
 @dataclass(frozen=True)

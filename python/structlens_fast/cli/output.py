@@ -121,19 +121,27 @@ def print_json(content: JsonObject) -> None:
     print(json.dumps(json.loads(loose, parse_constant=lambda _: None)))
 
 
-def publish(result: Result, folder: Path | None, as_json: bool, **options: int) -> None:
+def publish(
+    result: Result,
+    folder: Path | None,
+    as_json: bool,
+    *,
+    group_by: str | None = None,
+    **options: int,
+) -> None:
     """Write a result's report into its folder, and print the main tables."""
     if not distributed.is_leader():
         return
     from structlens_fast.studies.registry import build_report
 
     with progress_bars() as progress:
-        report = build_report(result, progress=progress, **options)
+        report = build_report(result, progress=progress, group_by=group_by, **options)
     if folder:
         report.save(folder, overwrite=True)
     if as_json:
         content: JsonObject = {"folder": folder, "settings": report.settings}
         content["provenance"] = report.provenance
+        content["findings"] = report.findings
         for name, table in report.tables.items():
             if name in report.summary or name in _DETAILED_TABLES:
                 content[name] = table.records()
@@ -142,6 +150,8 @@ def publish(result: Result, folder: Path | None, as_json: bool, **options: int) 
                 content[name] = getattr(result, name)
         print_json(content)
     else:
-        print_tables(report.tables[name] for name in report.summary)
+        print_tables(report.tables[name].shortened() for name in report.summary)
+        for finding in report.findings:
+            print(printable(finding))
     if folder:
         say(f"Results are in {folder}; open {folder / 'report.html'}")

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from structlens_fast._types import JsonObject
 from structlens_fast.about import PROGRAM
 from structlens_fast.cli import options, output, runner
-from structlens_fast.cli.inputs import read_each, read_to_fit
+from structlens_fast.cli.inputs import are_images, read_each, read_to_fit
 from structlens_fast.data.texts import read_texts
 from structlens_fast.runs import distributed
 from structlens_fast.runs.atomic_write import check_target, staged_file
@@ -84,7 +84,8 @@ def prune(
         check_target(out, PRUNED_FOLDER, overwrite)
     elif (out / _FIGURE).exists() and not (overwrite and _is_our_figure(out / _FIGURE)):
         raise FileExistsError(f"{out / _FIGURE} already exists; move it, or choose a new folder")
-    corpus = read_to_fit(calibration, reading.field, common.seed)
+    is_text = not are_images([calibration], model, common)
+    corpus = read_to_fit(calibration, reading.field, common.seed) if is_text else calibration
 
     from structlens_fast.studies.pruning.run import prune as study
 

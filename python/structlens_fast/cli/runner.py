@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+from structlens_fast._types import JsonObject
 from structlens_fast.cli import output
 from structlens_fast.cli.options import Common
 from structlens_fast.studies.base import Result
@@ -26,7 +27,7 @@ def call_and_publish(
     *arguments: object,
     out: Path | None,
     common: Common,
-    report_options: dict[str, int] | None = None,
+    report_options: JsonObject | None = None,
     **options: object,
 ) -> None:
     """Run a study in the folder `out`, or in a new one. Then write and print its report."""

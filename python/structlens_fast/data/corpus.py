@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import os
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 from structlens_fast._types import JsonObject
 from structlens_fast.about import needs_extra
 from structlens_fast.data.files import read_path
-from structlens_fast.data.items import Item, Origin, Question, kind_of
+from structlens_fast.data.items import Item, Origin, Question, as_json, kind_of
 from structlens_fast.data.records import RecordReader
 from structlens_fast.feedback import notice
+
+if TYPE_CHECKING:
+    import pandas
+    from typing_extensions import TypeIs
 
 HUB_PREFIX = "hf:"
 MAX_HUB_CHARACTERS = 100_000_000
@@ -21,6 +26,15 @@ _LONGEST_CAUSE = 300  # characters, in a message
 SPLITS_TO_SCORE = ("test", "validation", "dev")
 SPLITS_TO_FIT = ("train", "validation", "dev")
 _SINGULAR = {"texts": "text", "questions": "question", "summaries": "summary", "chats": "chat"}
+
+
+class Frame(Protocol):
+    """A pandas DataFrame or a datasets.Dataset. Both libraries are optional."""
+
+    @property
+    def shape(self) -> tuple[int, int]: ...
+
+    def to_csv(self, path: str, /) -> object: ...
 
 
 class HubItems(NamedTuple):
@@ -73,6 +87,40 @@ def _lacks_answers(items: list[Item]) -> bool:
     return all(isinstance(item, Question) and item.answer is None for item in items)
 
 
+def is_frame(value: object) -> TypeIs[Frame]:
+    return hasattr(value, "columns") or hasattr(value, "column_names")
+
+
+def _frame_items(frame: pandas.DataFrame, reader: RecordReader) -> list[Item]:
+    """Read the rows of a DataFrame or a Dataset. A row without an id is known by its index."""
+    name = type(frame).__name__
+    rows: Iterable[tuple[object, JsonObject]]
+    if hasattr(frame, "iloc"):
+        if not frame.columns.is_unique:
+            raise ValueError(f"the {name} has two columns of the same name")
+        is_new = [level for level in frame.index.names if level and level not in frame.columns]
+        table = frame.reset_index(is_new) if is_new else frame
+        table = table.astype(object).where(table.notna(), None).rename(columns=str)
+        rows = zip(frame.index, table.to_dict("records"), strict=True)
+    elif (
+        hasattr(frame, "with_format") and hasattr(frame, "num_rows") and not hasattr(frame, "keys")
+    ):
+        rows = enumerate(frame.with_format(None))
+    else:
+        raise TypeError(f"a table must be a pandas DataFrame or one datasets.Dataset, not a {name}")
+    items: list[Item] = []
+    for index, row in rows:
+        try:
+            found = reader.items(as_json(row), "", Origin(name, str(index)))
+        except ValueError as error:
+            cause = str(error).replace("--field", "read_corpus(frame, field=...)")
+            raise ValueError(f"{name}, row {index}: {cause}") from None
+        if not found:
+            notice(f"rows of the {name} that have no text are left out")
+        items += found
+    return items
+
+
 def _items(name: str, rows: Iterable[JsonObject], subject: str, reader: RecordReader) -> list[Item]:
     items: list[Item] = []
     characters = 0
@@ -123,8 +171,14 @@ class Corpus:
     def origins_of(self, items: Sequence[Item]) -> list[Origin]:
         """Say where each of `items` was read. An item from no file gets its index as its id."""
         places = {id(item): index for index, item in enumerate(self.items)}
-        read = {id(item): origin for item, origin in self.origins}
-        return [read.get(id(item)) or Origin(self.name, str(places[id(item)])) for item in items]
+        # Two records whose text is the same single character hold the same object.
+        read: dict[int, deque[Origin]] = defaultdict(deque)
+        for item, origin in self.origins:
+            read[id(item)].append(origin)
+        found = []
+        for key in map(id, items):
+            found.append(read[key].popleft() if read[key] else Origin(self.name, str(places[key])))
+        return found
 
     def describe(self) -> str:
         """Say in one line what was read."""
@@ -139,7 +193,7 @@ class Corpus:
         return line
 
 
-Source: TypeAlias = str | os.PathLike[str] | Corpus
+Source: TypeAlias = str | os.PathLike[str] | Corpus | Frame
 Sources: TypeAlias = Source | Sequence[Source]
 
 
@@ -179,10 +233,13 @@ def read_source(source: Source, seed: int, field: str | None, splits: Sequence[s
     """Read like `read_corpus`. Of a hub data set, take the first of `splits` that it has."""
     if isinstance(source, Corpus):
         return source
-    name = os.fspath(source)
+    name = type(source).__name__ if is_frame(source) else os.fspath(source)
     reader = RecordReader(seed, field)
     split = ""
-    if name.startswith(HUB_PREFIX):
+    examples: list[Item] = []
+    if is_frame(source):
+        items = _frame_items(source, reader)
+    elif name.startswith(HUB_PREFIX):
         items, examples, split = read_hub(name, reader, splits)
     elif os.path.exists(name):
         items, examples = read_path(Path(name), reader)
@@ -216,7 +273,8 @@ def read_corpora(sources: Sources, seed: int) -> list[Corpus]:
         sources = [sources]
     if not sources:
         raise ValueError("there is no data")
-    return [read_corpus(source, seed) for source in dict.fromkeys(sources)]
+    distinct = {id(source) if is_frame(source) else source: source for source in sources}
+    return [read_corpus(source, seed) for source in distinct.values()]
 
 
 def answered(corpus: Corpus) -> Corpus:

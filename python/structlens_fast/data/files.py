@@ -52,10 +52,14 @@ def _may_be_data(path: Path, folder: Path) -> bool:
     return path.is_file() and not is_hidden and path.stem.lower() not in _ABOUT_THE_DATA
 
 
+def data_files(folder: Path) -> list[Path]:
+    return sorted(file for file in folder.rglob("*") if _may_be_data(file, folder))
+
+
 def _read_all(path: Path, reader: RecordReader) -> list[Item]:
     if not path.is_dir():
         return _read_file(path, reader)
-    files = sorted(file for file in path.rglob("*") if _may_be_data(file, path))
+    files = data_files(path)
     readable = [file for file in files if format_suffix(file) in SUFFIXES]
     skipped = sorted(set(files) - set(readable))
     if skipped:

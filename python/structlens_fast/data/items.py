@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import hashlib
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from string import ascii_uppercase as LETTERS
+from types import MappingProxyType
 from typing import NamedTuple, TypeAlias
 
-from structlens_fast._types import Messages
+import numpy as np
+
+from structlens_fast._types import JsonObject, Messages
 
 _KEY_LENGTH = 16
 _LANGUAGE_SAMPLE = 2000  # characters
@@ -69,11 +74,39 @@ Item: TypeAlias = str | Question | Summary | Chat
 KINDS = {str: "texts", Question: "questions", Summary: "summaries", Chat: "chats"}
 
 
-class Origin(NamedTuple):
-    """Where an item comes from: a file or a data set, and its record's own id or else its place."""
-
+class _Place(NamedTuple):
     source: str
     id: str
+
+
+class Origin(_Place):
+    """Where an item comes from: a file or a data set, and its record's own id or else its place.
+
+    It unpacks as those two. `fields` are the record's other fields, such as a label.
+    """
+
+    fields: Mapping[str, object] = MappingProxyType({})
+
+    def with_fields(self, fields: Mapping[str, object]) -> Origin:
+        origin = Origin(*self)
+        origin.fields = dict(fields)
+        return origin
+
+    def of_part(self, name: str) -> Origin:
+        """Return the origin of a part of the item, such as one window of a text."""
+        return Origin(self.source, f"{self.id}, {name}").with_fields(self.fields)
+
+    def stored(self) -> JsonObject:
+        return {"origin": [self.source, self.id], "fields": as_json(dict(self.fields))}
+
+
+def _json_value(value: object) -> object:
+    return value.tolist() if isinstance(value, np.ndarray | np.number | np.bool_) else str(value)
+
+
+def as_json(record: JsonObject) -> JsonObject:
+    """Convert a record's arrays to lists, and what JSON lacks, such as dates, to text."""
+    return json.loads(json.dumps(record, default=_json_value))
 
 
 def kind_of(item: Item) -> str:

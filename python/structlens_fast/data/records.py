@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from structlens_fast._types import JsonObject
 from structlens_fast.data.chats import ALPACA_EXTRAS, alpaca_chat, is_message, read_chat
-from structlens_fast.data.items import Item, Origin, Summary
+from structlens_fast.data.items import Item, Origin, Question, Summary
 from structlens_fast.data.layouts import (
     ALPACA_FIELDS,
     CHAT_FIELDS,
@@ -77,11 +77,22 @@ class RecordReader:
     def items(self, record: object, subject: str, place: Origin) -> list[Item]:
         """Return the items in one record. Raise ValueError for a bad record."""
         items = self._read(record, subject)
-        name = _own_id(record) or place.id
+        origin = Origin(place.source, _own_id(record) or place.id)
+        origin = origin.with_fields(self._other_fields(record, items))
         for number, item in enumerate(items):
-            part = f", item {number}" if len(items) > 1 else ""
-            self.origins.append((item, Origin(place.source, name + part)))
+            is_alone = len(items) == 1
+            self.origins.append((item, origin if is_alone else origin.of_part(f"item {number}")))
         return items
+
+    def _other_fields(self, record: object, items: list[Item]) -> JsonObject:
+        """Return the fields that no item is made of, and a question's subject."""
+        if not isinstance(record, dict):
+            return {}
+        left_out = self.fields_left_out
+        fields = {str(name): record[name] for name in record if field_name(name) in left_out}
+        if items and isinstance(items[0], Question) and items[0].subject:
+            fields.setdefault("subject", items[0].subject)
+        return fields
 
     def _read(self, record: object, subject: str) -> list[Item]:
         if isinstance(record, str):

@@ -23,6 +23,7 @@ from structlens_fast.data.corpus import (
     Corpus,
     Source,
     Sources,
+    is_frame,
     read_corpora,
     read_source,
     with_lines_joined,
@@ -32,7 +33,9 @@ from structlens_fast.data.items import Question, Summary
 from structlens_fast.data.prompts import PlacedChat, Verbatim, prompts_of
 
 Texts: TypeAlias = Text | Source | Iterable[Text | Source]
-TextsOrIds: TypeAlias = Texts | ArrayLike | Iterable[Text | Source | ArrayLike]
+TextsOrIds: TypeAlias = (
+    Texts | Mapping[str, object] | ArrayLike | Iterable[Text | Source | ArrayLike]
+)
 
 #: The endings by which a string is taken for a file's name.
 FILE_ENDINGS = (*SUFFIXES, ".gz", ".xlsx", ".xls", ".pdf", ".docx", ".conllu")
@@ -43,9 +46,19 @@ _START_OF_A_PATH = re.compile(r"(\.{1,2}|~)?[/\\]\w|[A-Za-z]:\\")
 
 @dataclass(frozen=True)
 class TokenIds:
-    """A sample that the caller has tokenised."""
+    """A sample that the caller has tokenised. A mask may have told its padding from its tokens."""
 
     ids: list[int]
+    was_masked: bool = False
+
+    @classmethod
+    def checked(cls, entry: object, index: int, was_masked: bool = False) -> TokenIds:
+        ids = as_array(cast(ArrayLike, entry), f"text {index}")
+        if ids.ndim != 1 or ids.size == 0 or ids.dtype.kind not in "iu" or ids.min() < 0:
+            raise ValueError(
+                f"text {index} must be one row of token ids, which are integers from 0"
+            )
+        return cls(ids.tolist(), was_masked)
 
 
 def sample_text() -> str:
@@ -92,12 +105,12 @@ def _checked_text(text: object, index: int) -> Text:
     return text
 
 
-def _listed(given: object) -> list[object]:
+def _listed(given: object, seed: int) -> list[object]:
     listed: list[object]
     if isinstance(given, str | os.PathLike | Corpus):
         listed = [given]
-    elif hasattr(given, "columns") or hasattr(given, "column_names"):
-        raise TypeError(f"texts cannot be a {type(given).__name__}; pass its column as a list")
+    elif is_frame(given):
+        listed = [read_source(given, seed, None, ())]
     elif isinstance(given, Iterable) and not isinstance(given, Mapping):
         listed = list(given)
     else:
@@ -132,7 +145,7 @@ def _entries(listed: list[object], seed: int, needs_long_text: bool) -> list[Tex
 def read_prompts(given: Texts, seed: int = 42) -> list[Text]:
     """Read the samples to analyse. Questions and summaries become their prompts."""
     prompts: list[Text] = []
-    for entry in _entries(_listed(given), seed, needs_long_text=False):
+    for entry in _entries(_listed(given, seed), seed, needs_long_text=False):
         prompts += prompts_of(entry, seed=seed) if isinstance(entry, Corpus) else [entry]
     return prompts
 
@@ -147,22 +160,15 @@ def _holds_ids(entry: object) -> bool:
     return isinstance(entry, np.ndarray) or is_tensor(entry)
 
 
-def _checked_ids(entry: object, index: int) -> TokenIds:
-    ids = as_array(cast(ArrayLike, entry), f"text {index}")
-    if ids.ndim != 1 or ids.size == 0 or ids.dtype.kind not in "iu" or ids.min() < 0:
-        raise ValueError(f"text {index} must be one row of token ids, which are integers from 0")
-    return TokenIds(ids.tolist())
-
-
 def read_prompts_or_ids(given: TextsOrIds, seed: int) -> list[Text | TokenIds]:
     """Read samples like `read_prompts`, but also accept rows of token ids."""
-    listed = _listed(given)
+    listed = _listed(given, seed)
     if _is_number(listed[0]):
         listed = [listed]
     if not any(_holds_ids(entry) for entry in listed):
         return list(read_prompts(cast(Texts, listed), seed))
     return [
-        _checked_ids(entry, index) if _holds_ids(entry) else _checked_text(entry, index)
+        TokenIds.checked(entry, index) if _holds_ids(entry) else _checked_text(entry, index)
         for index, entry in enumerate(listed)
     ]
 
@@ -170,7 +176,7 @@ def read_prompts_or_ids(given: TextsOrIds, seed: int) -> list[Text | TokenIds]:
 def read_texts(given: Texts, seed: int) -> list[Text]:
     """Read running text or chats, to fit or calibrate on."""
     texts: list[Text] = []
-    for entry in _entries(_listed(given), seed, needs_long_text=True):
+    for entry in _entries(_listed(given, seed), seed, needs_long_text=True):
         if not isinstance(entry, Corpus):
             texts.append(entry)
         elif isinstance(entry.items[0], Question | Summary):

@@ -38,15 +38,21 @@ def first_copies(labels: Sequence[Hashable]) -> Integers:
     return np.array([first.setdefault(label, node) for node, label in enumerate(labels)])
 
 
-def edge_curves(heads: Heads, labels: Sequence[Hashable]) -> EdgeCurves:
+def edge_kinds(heads: Heads, labels: Sequence[Hashable]) -> Integers:
     """Classify the edges of `heads` [layers, n]. Nodes with equal `labels` are copies."""
+    copies = first_copies(labels)
+    nodes = np.arange(heads.shape[1])
+    fits = [heads == 0, copies[heads] == copies, heads == nodes - 1]
+    return np.select(fits, [EdgeKind.ROOT, EdgeKind.COPY, EdgeKind.PREVIOUS], EdgeKind.OTHER)
+
+
+def edge_curves(heads: Heads, labels: Sequence[Hashable]) -> EdgeCurves:
+    """Measure the share of each of the `edge_kinds`, and the edges' length, in every layer."""
     if heads.shape[1] < 2:
         return EdgeCurves(*np.full((len(EdgeCurves._fields), len(heads)), np.nan))
-    copies = first_copies(labels)
     nodes = np.arange(1, heads.shape[1])
     above = heads[:, 1:]
-    fits = [above == 0, copies[above] == copies[nodes], above == nodes - 1]
-    kinds = np.select(fits, [EdgeKind.ROOT, EdgeKind.COPY, EdgeKind.PREVIOUS], EdgeKind.OTHER)
+    kinds = edge_kinds(heads, labels)[:, 1:]
     root, copy, previous, other = ((kinds == kind).mean(1) for kind in EdgeKind)
     return EdgeCurves(root, copy, previous, other, np.median(abs(nodes - above), axis=1))
 

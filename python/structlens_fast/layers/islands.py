@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from structlens_fast import _core
 from structlens_fast._arrays import as_array, slices
 from structlens_fast._checks import as_count
 from structlens_fast._types import Array, Floats
-from structlens_fast.about import needs_extra
 from structlens_fast.stats import mean_interval
 
 _CLUSTERINGS_AT_ONCE = 512
+
+_K_MEANS_STARTS = 10
 FEWEST_SAMPLES = 4
 
 
@@ -75,17 +76,30 @@ def find_islands(similarity: ArrayLike, k: int = 3, *, seed: int = 42) -> Island
         raise ValueError("similarity must be a symmetric [layers, layers] matrix")
     if as_count(k, "k", minimum=2) > len(matrix):
         raise ValueError(f"k must be at most the number of layers, {len(matrix)}, not {k}")
-    with needs_extra("models"):
-        from sklearn.cluster import spectral_clustering
-
-    with warnings.catch_warnings():
-        # A layer with no positive similarity to any other is an ordinary island here.
-        warnings.filterwarnings("ignore", "Graph is not fully connected|k >= N|Number of distinct")
-        found = spectral_clustering(matrix, n_clusters=k, random_state=seed).tolist()
+    found = _spectral_clusters(matrix, int(k), seed)
     order = list(dict.fromkeys(found))
     labels = np.array([order.index(label) for label in found])
     conductance = [_conductance(matrix, labels == island) for island in range(len(order))]
     return Islands(tuple(labels.tolist()), tuple(conductance))
+
+
+def _spectral_clusters(matrix: Floats, k: int, seed: int) -> list[int]:
+    """Cluster the rows of the normalised Laplacian's `k` lowest eigenvectors, by k-means.
+
+    The method and the random numbers are those of scikit-learn's `spectral_clustering`, so that a
+    seed gives the same islands in both. That function spends milliseconds on each small matrix.
+    """
+    weights = matrix - np.diag(matrix.diagonal())
+    degrees = weights.sum(0)
+    scales = np.sqrt(np.where(degrees > 0, degrees, 1))[:, None]
+    laplacian = np.eye(len(matrix)) - weights / scales / scales.T
+    points = np.linalg.eigh(laplacian)[1][:, :k] / scales
+
+    rng = np.random.RandomState(seed)
+    rng.random_sample(len(matrix))  # with which scikit-learn starts its iterative eigensolver
+    candidates = 2 + int(np.log(k))
+    draws = rng.random_sample((_K_MEANS_STARTS, 1 + (k - 1) * candidates))
+    return _core.k_means(points, k, candidates, draws)
 
 
 def _conductance(matrix: Floats, inside: Array) -> float:

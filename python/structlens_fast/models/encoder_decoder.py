@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -39,9 +40,8 @@ class EncoderDecoderReader:
             evaluating(model),
             unsupported_on_error(model, f"to run its {part} on a few tokens of text"),
         ):
-            lists = (m for m in _stack(model, part).modules() if isinstance(m, torch.nn.ModuleList))
             rows = trial_rows(model)
-            reader = cls(model, part, next(lists), rows)
+            reader = cls(model, part, first_block_list(_stack(model, part)), rows)
             with record_calls(reader.blocks) as calls:
                 reader._run(rows)
         if [call.index for call in calls] != list(range(reader.depth)):
@@ -74,14 +74,31 @@ class EncoderDecoderReader:
         def report(layer: int, states: torch.Tensor) -> None:
             on_layer(layer, states[:, : max(map(len, batch))])  # without the model's own padding
 
-        def after(layer: int, state: torch.Tensor, output: BlockOutput) -> None:
-            report(layer, state_of(output))
-
-        with ExitStack() as hooks:
-            hooks.enter_context(on_input(self.blocks[0], partial(report, 0)))
-            for layer, module in enumerate([*self.blocks[:-1], last], start=1):
-                hooks.enter_context(on_output(module, partial(after, layer)))
+        with watching_blocks(self.blocks, last, report):
             self._run(batch)
+
+
+@contextmanager
+def watching_blocks(
+    blocks: torch.nn.ModuleList, last: torch.nn.Module, on_layer: OnLayer
+) -> Iterator[None]:
+    """Call `on_layer` with the first block's input, and the outputs of the others and of `last`."""
+
+    def after(layer: int, state: torch.Tensor, output: BlockOutput) -> None:
+        on_layer(layer, state_of(output))
+
+    with ExitStack() as hooks:
+        hooks.enter_context(on_input(blocks[0], partial(on_layer, 0)))
+        for layer, module in enumerate([*blocks[:-1], last], start=1):
+            hooks.enter_context(on_output(module, partial(after, layer)))
+        yield
+
+
+def first_block_list(stack: torch.nn.Module) -> torch.nn.ModuleList:
+    for module in stack.modules():
+        if isinstance(module, torch.nn.ModuleList):
+            return module
+    raise ValueError(f"cannot find a list of blocks in {type(stack).__name__}")
 
 
 def _stack(model: Model, part: str) -> torch.nn.Module:

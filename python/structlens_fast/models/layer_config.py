@@ -30,6 +30,10 @@ def keep_layers(config: PreTrainedConfig, depth: int, kept: list[int]) -> None:
         setattr(config, name, value)
     if overrides is not None:
         config.per_layer_config = overrides
+    if len(getattr(config, "stage_names", ())) == depth + 1:  # a backbone names its output layers
+        layers = [index % (depth + 1) for index in config.out_indices]
+        config.stage_names = config.stage_names[: len(kept) + 1]
+        config.out_indices = sorted({len([old for old in kept if old < layer]) for layer in layers})
 
 
 def _changed_settings(settings: JsonObject, depth: int, kept: list[int]) -> JsonObject:

@@ -155,7 +155,7 @@ def locate(source: str | os.PathLike[str], revision: str | None = None) -> Model
         if config is None:
             where = "it" if revision is None else f"its revision {revision}"
             raise ValueError(f"cannot load the model {name}: no config.json was found for {where}")
-        with _reading(f"the adapter {name}"):
+        with reading(f"the adapter {name}"):
             adapter = json.loads(Path(config).read_bytes())
             base_name = os.fspath(adapter["base_model_name_or_path"])
         base_revision = None if os.path.isdir(base_name) else adapter.get("revision")
@@ -190,8 +190,18 @@ class ModelChoice:
             return getattr(unwrap(self.model).config, "_commit_hash", None)
         return self.location.commit
 
-    def open(self, *, needs_head: bool = True) -> Loaded:
-        """Load a named model. One that the caller has loaded is used where and as it is."""
+    def config(self) -> transformers.PreTrainedConfig:
+        """Return the model's config, without loading its weights."""
+        if self.location is None:
+            return unwrap(self.model).config
+        weights = self.location.base or self.location
+        return _load_config(weights.name, replace(self.loading, revision=weights.revision))
+
+    def open(self, *, needs_head: bool = True, takes_encoders: bool = False) -> Loaded:
+        """Load a named model. One that the caller has loaded is used where and as it is.
+
+        With `takes_encoders`, the head that is needed may be any, or none if the model has none.
+        """
         given: torch.nn.Module
         location = self.location
         if location is None:
@@ -210,10 +220,10 @@ class ModelChoice:
             loading = replace(self.loading, revision=weights.revision)
             given, stored_dtype = _load_model(origin, loading, needs_head)
             if location.base is not None:
-                with _reading(f"the adapter {name}"):
+                with reading(f"the adapter {name}"):
                     given = with_adapter(given, name, location.revision, needs_head)
         model = unwrap(given)
-        if needs_head and not model.can_generate():
+        if needs_head and not takes_encoders and not model.can_generate():
             raise ValueError(f"{name} cannot predict the next token, which this needs")
         return Loaded(model, self.open_tokenizer(), name, stored_dtype, given, origin, self.commit)
 
@@ -238,7 +248,7 @@ def _optional_file(name: str, file: str, revision: str | None) -> str | None:
     """Return the local path of a model's file, downloading it if needed, or None if it has none."""
     if name.startswith((".", os.sep)) and not Path(name).is_dir():
         raise ValueError(f"cannot load the model {name}: there is no such folder")
-    with _reading(f"the model {name}"):
+    with reading(f"the model {name}"):
         return cached_file(
             name,
             file,
@@ -249,7 +259,7 @@ def _optional_file(name: str, file: str, revision: str | None) -> str | None:
 
 
 @contextmanager
-def _reading(what: str) -> Iterator[None]:
+def reading(what: str) -> Iterator[None]:
     try:
         with quietly():
             yield
@@ -260,13 +270,20 @@ def _reading(what: str) -> Iterator[None]:
 
 
 def _load_tokenizer(source: str, model_name: str, loading: Loading) -> Tokenizer:
-    with _reading(f"the tokenizer of {model_name}"):
+    with reading(f"the tokenizer of {model_name}"):
         tokenizer = transformers.AutoTokenizer.from_pretrained(
             source, trust_remote_code=loading.trust_remote_code, revision=loading.revision
         )
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise ValueError(f"{model_name} has no tokenizer files")
     return tokenizer
+
+
+def _load_config(name: str, loading: Loading) -> transformers.PreTrainedConfig:
+    with reading(f"the model {name}"):
+        return transformers.AutoConfig.from_pretrained(
+            name, trust_remote_code=loading.trust_remote_code, revision=loading.revision
+        )
 
 
 def _auto_class_name(config: transformers.PreTrainedConfig) -> str:
@@ -305,11 +322,13 @@ def _load_model(name: str, loading: Loading, needs_head: bool) -> tuple[Model, t
     default_dtype = "float32" if placement == "cpu" else "auto"
     dtype = dtype_name(loading.dtype or default_dtype)
     trust = loading.trust_remote_code
-    with _reading(f"the model {name}"):
-        config = transformers.AutoConfig.from_pretrained(
-            name, trust_remote_code=trust, revision=loading.revision
-        )
-        model, report = getattr(transformers, _auto_class_name(config)).from_pretrained(
+    config = _load_config(name, loading)
+    class_name = _auto_class_name(config)
+    if needs_head and class_name == "AutoModel":  # which would leave out an encoder's own head
+        saved_as = [each for each in config.architectures or () if hasattr(transformers, each)]
+        class_name = saved_as[0] if saved_as and not hasattr(config, "auto_map") else class_name
+    with reading(f"the model {name}"):
+        model, report = getattr(transformers, class_name).from_pretrained(
             name,
             dtype=dtype,
             device_map=placement,
@@ -325,4 +344,4 @@ def _load_model(name: str, loading: Loading, needs_head: bool) -> tuple[Model, t
     for name, weight in model.named_parameters():
         if name in report["missing_keys"]:  # or the fingerprint would differ on every load
             weight.detach().zero_()
-    return model, config.dtype or torch.float32
+    return model, cast(torch.dtype, config.dtype or torch.float32)

@@ -32,7 +32,7 @@ from structlens_fast.models.self_checks import (
 from structlens_fast.models.types import BlockOutput, Ids, Windows
 
 
-class _Reached(Exception):
+class Reached(Exception):
     """Ends a forward pass early, with a state."""
 
     def __init__(self, state: torch.Tensor) -> None:
@@ -40,7 +40,7 @@ class _Reached(Exception):
 
 
 def _stop_after(state: torch.Tensor, output: BlockOutput) -> None:
-    raise _Reached(state_of(output))
+    raise Reached(state_of(output))
 
 
 def _pass_input_on(state: torch.Tensor, output: BlockOutput) -> BlockOutput:
@@ -138,11 +138,11 @@ class BlockRunner:
     ) -> torch.Tensor:
         def on_layer(layer: int, states: torch.Tensor) -> None:
             if layer == stop:
-                raise _Reached(states)
+                raise Reached(states)
 
         try:
             with self.resumed(start, state), self.reader.watching(on_layer):
                 self.reader.run(rows)
-        except _Reached as reached:
+        except Reached as reached:
             return reached.state
         raise AssertionError("watching reports every layer")

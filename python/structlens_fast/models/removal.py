@@ -28,7 +28,6 @@ from structlens_fast.models.architecture import (
 )
 from structlens_fast.models.block_trace import trace_blocks
 from structlens_fast.models.edits import Edits, evaluating
-from structlens_fast.models.forward import run_model
 from structlens_fast.models.layer_config import keep_layers
 from structlens_fast.models.partial_forward import overwritten
 from structlens_fast.models.predictor import Predictor
@@ -36,7 +35,7 @@ from structlens_fast.models.quiet import quietly
 from structlens_fast.models.self_checks import (
     clearly_differ,
     passes,
-    trial_rows,
+    trial_output,
     unsupported_on_error,
 )
 from structlens_fast.models.types import Model
@@ -230,18 +229,18 @@ class Removal:
         if model.device.type == "meta" and not hasattr(model, "hf_device_map"):  # it has no weights
             self._edit(edits)
             return
-        rows = trial_rows(model)
         with evaluating(model):
-            trace_blocks(model)
+            if model.main_input_name == "input_ids":
+                trace_blocks(model)
             with (
                 unsupported_on_error(model, "when a block is left out"),
                 overwritten(self._blocks, self.removed),
             ):
-                wanted = run_model(model, rows)
+                wanted = trial_output(model)
             generated = self._generates_from_its_cache()
         self._edit(edits)
         with evaluating(model):
-            if not passes(lambda: not clearly_differ(model, run_model(model, rows), wanted)):
+            if not passes(lambda: not clearly_differ(model, trial_output(model), wanted)):
                 raise self._refusal("other blocks, or the model itself, depend on them")
             if generated and not self._generates_from_its_cache():
                 raise self._refusal("the result could not generate with its cache")

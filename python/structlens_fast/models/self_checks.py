@@ -11,16 +11,19 @@ import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 
 from structlens_fast.feedback import one_line
 from structlens_fast.models.architecture import context_length, text_config
-from structlens_fast.models.forward import accepts, run_model
+from structlens_fast.models.forward import accepts, plain_options, run_model
 from structlens_fast.models.quiet import quietly
 from structlens_fast.models.types import Ids, Model
 
 TRIAL_ROWS = 2
 TRIAL_TOKENS = 9
+
+_TRIAL_SOUND_SAMPLES = 4000
 # Ordinary tokens lie between the special ones at the two ends of a vocabulary.
 _ORDINARY_SHARES = (0.15, 0.6)
 
@@ -57,6 +60,20 @@ def trial_rows(model: Model, seed: int = 0) -> list[Ids]:
         for row in rows:
             row[0] = start
     return rows
+
+
+def trial_output(model: Model) -> torch.Tensor:
+    """Run the model on a small fixed input of its own kind: an image, a sound or some tokens."""
+    config = model.config
+    if model.main_input_name == "pixel_values" and hasattr(config, "image_size"):
+        sides = np.broadcast_to(config.image_size, 2).tolist()
+        shape = [1, config.num_channels, *sides]
+    elif model.main_input_name == "input_values":
+        shape = [1, _TRIAL_SOUND_SAMPLES]
+    else:
+        return run_model(model, trial_rows(model))
+    noise = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    return model(noise.to(model.device, model.dtype), **plain_options(model))[0]
 
 
 def difference(found: torch.Tensor, wanted: torch.Tensor) -> float:

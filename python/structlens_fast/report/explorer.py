@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import gzip
+import io
 import json
 import math
 import re
@@ -11,6 +12,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
+from PIL import Image
 
 from structlens_fast._types import Floats, Heads, JsonObject
 from structlens_fast.feedback import printable
@@ -69,6 +71,15 @@ def packed_sample(samples: list[Sample], **more: object) -> JsonObject:
         "trees": [_offsets(sample.heads[:, : len(pieces)]) for sample in samples],
         **more,
     }
+    if shortest.image is not None and shortest.patches is not None:
+        picture = io.BytesIO()
+        Image.fromarray(shortest.image).save(picture, "JPEG")
+        content["image"] = {
+            "jpeg": base64.b64encode(picture.getvalue()).decode(),
+            "shape": shortest.image.shape[:2],
+            "boxes": [rounded(box) for box in shortest.patches],
+        }
+        return {"label": printable(shortest.id), "packed": _packed(content)}
     # Prompts share their start, so it is their end that tells them apart.
     end = " ".join("".join(pieces[-_TOKENS_IN_LABEL:]).split())
     return {"label": f"{len(pieces):,} tokens, \u2026{end}", "packed": _packed(content)}

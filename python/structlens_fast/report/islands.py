@@ -23,7 +23,7 @@ UNTESTED = (
 # How each control is named in a sentence, and what it takes away.
 _CONTROL_WORDS = {
     "random-weights": ("random weights", "training"),
-    "shuffled-tokens": ("shuffled tokens", "word order"),
+    "shuffled-tokens": ("shuffled tokens", "the tokens' order"),
 }
 
 
@@ -55,7 +55,12 @@ def contrast_sentence(
 ) -> str:
     start = f"By {METRIC_BY_NAME[metric].title}, the contrast is {contrast_figures(found)}:"
     if not found.interval[0] > 0:
-        return f"{start} these islands are no evidence of phases, only of fading with distance."
+        sentences = [
+            f"{start} these islands are no evidence of phases, only of fading with distance."
+        ]
+        for name, control in controls.items():
+            sentences.append(f"With {_CONTROL_WORDS[name][0]} it is {contrast_figures(control)}.")
+        return " ".join(sentences)
     sentences = [f"{start} these islands are phases, sharper than fading with distance explains."]
     for name, control in controls.items():
         sentences.append(_against_control(found, name, control))

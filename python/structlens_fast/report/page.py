@@ -51,6 +51,8 @@ class Report:
         Each has `columns`, `rows` and `to_pandas()`.
     summary : list of str
         The tables that a terminal shows.
+    findings : list of str
+        What was found, in the sentences with which the page begins.
     """
 
     title: str
@@ -62,16 +64,23 @@ class Report:
     data: JsonObject | None = None
     extra_files: dict[str, Callable[[], str]] = field(default_factory=dict)
     provenance: JsonObject = field(default_factory=dict)
+    findings: list[str] = field(default_factory=list)
 
     def __repr__(self) -> str:
         return f"Report({self.title!r}, figures={list(self.figures)}, tables={list(self.tables)})"
 
     def html(self) -> str:
         """Render the report as one HTML page that needs no network."""
-        return self._page({name: _drawn(figure, "png") for name, figure in self.figures.items()})
+        return self._page({name: _drawn(self.figures[name], "png") for name in self._on_the_page})
+
+    @property
+    def _on_the_page(self) -> list[str]:
+        """The figures that the page does not draw itself, as the explorer does the overview."""
+        return [name for name in self.figures if self.data is None or name != "overview"]
 
     def _page(self, pictures: dict[str, bytes]) -> str:
-        return _PAGES.get_template(self.template).render(vars(self), pictures=pictures)
+        shown = {name: pictures[name] for name in self._on_the_page}
+        return _PAGES.get_template(self.template).render(vars(self), pictures=shown)
 
     def _repr_html_(self) -> str:
         page = html.escape(self.html())

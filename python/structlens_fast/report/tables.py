@@ -6,7 +6,7 @@ import csv
 import io
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeAlias
 
 from structlens_fast.about import needs_extra
@@ -31,6 +31,14 @@ class Table:
     columns: list[str]
     rows: list[Row]
     note: str = ""
+    #: How many rows a page or a terminal shows, if not all.
+    shown_rows: int | None = None
+
+    def shortened(self) -> Table:
+        if self.shown_rows is None or len(self.rows) <= self.shown_rows:
+            return self
+        note = f"{self.note} These are the first {self.shown_rows} of {len(self.rows):,} rows."
+        return replace(self, rows=self.rows[: self.shown_rows], note=note)
 
     def records(self) -> list[dict[str, Cell]]:
         """Return each row as a dict, by column name."""

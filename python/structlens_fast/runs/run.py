@@ -79,11 +79,13 @@ class Run:
         compute: Callable[[Batch], list[Record] | Future[list[Record]]],
         needed: str | None = None,
         verify: Callable[[Batch, list[Record]], None] | None = None,
+        changes: Callable[[int, Record], Record] = lambda index, stored: {},
     ) -> list[Record]:
         """Compute every batch, and return one record per sample, in order, on every rank.
 
         What `out` holds is not run again, unless it lacks the array that is `needed`. A future
-        from `compute` runs on beside the next batch. `verify` sees the first stored batch.
+        from `compute` runs on beside the next batch. `verify` sees the first stored batch, and
+        `changes` gives the arrays of a stored sample that are out of date.
         """
         count = _sample_count(batches)
         store = self.open_store(Manifest(kind, settings, count))
@@ -111,7 +113,10 @@ class Run:
                 if verify:
                     verify(batch, stored)
                     verify = None
-                own_records.update(zip(batch, stored, strict=True))
+                for index, record in zip(batch, stored, strict=True):
+                    own_records[index] = record
+                    if changed := changes(index, record):
+                        keep([index], [record | changed])
                 continue
             try:
                 found = compute(batch)

@@ -55,7 +55,9 @@ def load(folder: PathLike) -> Stored:
     return _KINDS[store.kind]._load(store)
 
 
-def build_report(result: Result, *, progress: Progress = no_progress, **options: int) -> Report:
+def build_report(
+    result: Result, *, progress: Progress = no_progress, group_by: str | None = None, **options: int
+) -> Report:
     """Draw the figures and tables of a result.
 
     Parameters
@@ -63,6 +65,8 @@ def build_report(result: Result, *, progress: Progress = no_progress, **options:
     result : Analysis, Diff, Syntax, Evaluation, Confidence or Dynamics
     progress : callable, optional
         As in `analyze`.
+    group_by : str, optional
+        For an analysis: a field of its samples, whose groups are compared.
     **options
         For an analysis or a diff: `k`, `size`, `min_support`, `top`, `chunk_size` and `seed`, as
         the flags of the command `report`.
@@ -82,4 +86,10 @@ def build_report(result: Result, *, progress: Progress = no_progress, **options:
         raise TypeError(f"there is no report for {type(result).__name__}")
     with needs_extra("models"):
         module = importlib.import_module(f"{__package__}.{result.kind}.report")
-    return replace(module.build(result, options, progress), provenance=result.provenance)
+    if group_by is None:
+        report = module.build(result, options, progress)
+    elif isinstance(result, Analysis):
+        report = module.build(result, options, progress, group_by)
+    else:
+        raise ValueError(f"only an analysis has groups, and this is a result of {result.kind}")
+    return replace(report, provenance=result.provenance)

@@ -46,9 +46,9 @@ def test_a_model_that_we_loaded_is_gone_before_the_fresh_one_is_built(model_fold
     weights, alive = [], []
     analyse, build = AnalysisJob.run_on, ModelSpec.build
 
-    def watch(job, reader):
-        weights.extend(weakref.ref(weight) for weight in reader.model.parameters())
-        return analyse(job, reader)
+    def watch(job, model):
+        weights.extend(weakref.ref(weight) for weight in model.parameters())
+        return analyse(job, model)
 
     def count(blueprint, seed):
         alive.append(sum(weight() is not None for weight in weights))

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -19,10 +20,17 @@ SERIES = sl.diff(*OTHERS)
 HEADS = RESULT.samples[0].heads
 
 
+def image_analysis():
+    result = analysis(["class", "r0c0", "r0c1", "r1c0", "r1c1"])
+    boxes = np.array([[np.nan] * 4, *([x, y, 0.5, 0.5] for y in (0, 0.5) for x in (0, 0.5))])
+    sample = replace(result.samples[0], image=np.zeros((8, 8, 3), np.uint8), patches=boxes)
+    return replace(result, samples=[sample])
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     path = tmp_path_factory.mktemp("pages")
-    for name, result in {"analysis": RESULT, "series": SERIES}.items():
+    for name, result in {"analysis": RESULT, "series": SERIES, "image": image_analysis()}.items():
         (path / f"{name}.html").write_text(sl.build_report(result).html(), "utf-8")
     return path
 
@@ -73,7 +81,7 @@ def where(mask):
 
 
 def arcs(page, kind):
-    return page.get_attribute(f".arcs .{kind}", "d").count("M")
+    return sum(path.get_attribute("d").count("M") for path in page.locator(f".arcs .{kind}").all())
 
 
 def cell(page, row, column, shape):
@@ -87,7 +95,7 @@ def test_tokens_stay_text(visit):
     assert page.inner_text("h1") == "<b>$x^$</b>"
     assert page.locator(".text span").all_text_contents() == HOSTILE * 3
     assert page.locator(".arcs text").first.text_content() == "</script>"
-    assert "_</script>" in page.inner_text("#patterns")
+    assert "_</script>" in page.text_content("#patterns")
     assert page.inner_text(".inspector .token") == f"{HOSTILE[1]} 9"
     assert page.locator("img[src=x], b").count() == 0
 
@@ -202,10 +210,12 @@ def test_a_heat_map_cell_shows_its_value_and_the_edges_that_differ(visit):
 def test_a_subtrees_row_shows_it_in_the_text(visit):
     page = visit("sample=1")
     pattern = sl.frequent_subtrees(RESULT.samples[1].heads, distinct=True)[3]
+    assert not page.is_visible("#patterns")
+    page.click("#subtrees summary")
     page.locator("#patterns tbody button").nth(3).press("Enter")
     assert tokens(page, "[data-pattern]") == list(pattern.nodes)
     assert int(page.input_value("#layer")) in pattern.layers
-    assert page.get_attribute(".links .focus", "d").count("M") == arcs(page, "focus") == 7
+    assert page.locator(".links .focus").count() == arcs(page, "focus") == 7
 
 
 def test_the_fragment_restores_the_view_and_may_be_nonsense(visit):
@@ -281,3 +291,27 @@ def test_tree_edits_are_those_that_the_distance_counts(visit, folder, rng, monke
     assert tokens(page, ".inserted") == sorted(set(range(30)) - set(news)) != []
     assert page.inner_text(".changes").startswith(f"{distance} edits from layer 2")
     assert visit("sample=1&colour=edit", "edits").input_value("#colour") == "kind"
+
+
+def test_the_first_screen_has_the_findings_and_each_heat_map_is_shown_once(visit):
+    page = visit(viewport={"width": 400, "height": 800})
+    islands, blocks = page.locator(".finding").all()
+    assert "These islands are untested" in islands.inner_text()
+    least, most = np.argsort(RESULT.influence["edge-edit"])[[0, -1]]
+    assert re.search(
+        rf"least influential blocks are {least} .* most are {most} ", blocks.inner_text()
+    )
+    assert blocks.bounding_box()["y"] + blocks.bounding_box()["height"] < 800
+    assert page.locator("img[alt=overview]").count() == 0
+    assert page.locator(".levels span").all_inner_texts() == ["layer 0", "layer 3", "layer 6"]
+    assert page.locator(".arcs text").nth(1).text_content() == "<img src…"
+
+
+def test_an_images_edges_run_from_patch_to_patch(visit):
+    page = visit("layer=0", name="image")
+    sheet, image = (page.locator(name).bounding_box() for name in (".sheet", ".image"))
+    edges = page.locator(".links path[marker-end]").all()
+    assert len(edges) == 4
+    x, y = map(float, edges[1].get_attribute("d").split("L")[1].split(","))  # to the top right
+    assert x + sheet["x"] == pytest.approx(image["x"] + 0.75 * image["width"], abs=1)
+    assert y + sheet["y"] == pytest.approx(image["y"] + 0.25 * image["height"], abs=1)

@@ -138,10 +138,10 @@ def test_the_command_loads_one_model_at_a_time_and_its_folder_opens(cli, monkeyp
     folders = [built.saved(f"step-{n}", edited(times=n)) for n in (-2, 0, 1)]
     weights, alive, analyse = [], [], AnalysisJob.run_on
 
-    def watch(job, reader):
+    def watch(job, model):
         alive.append(sum(weight() is not None for weight in weights))
-        weights.extend(weakref.ref(weight) for weight in reader.model.parameters())
-        return analyse(job, reader)
+        weights.extend(weakref.ref(weight) for weight in model.parameters())
+        return analyse(job, model)
 
     monkeypatch.setattr(AnalysisJob, "run_on", watch)
     flags = ["--words", 12, "--samples", 4, "--out", "r", "--json"]

@@ -41,8 +41,10 @@ def save_checkpoint(loaded: Loaded, removed: Sequence[int], folder: Path) -> Non
                 save_from_memory(loaded.model, loaded.stored_dtype, folder)
         side_files.copy_side_files(original, folder)
     with quietly():
-        side_files.update_tokenizer(loaded.tokenizer, folder)
-        side_files.update_generation_config(loaded.model, folder)
+        if len(loaded.tokenizer):  # a model of images or sound has an empty stand-in
+            side_files.update_tokenizer(loaded.tokenizer, folder)
+        if loaded.model.can_generate():
+            side_files.update_generation_config(loaded.model, folder)
 
 
 def _edit_files(loaded: Loaded, removed: Sequence[int], original: Original, folder: Path) -> None:

@@ -11,14 +11,13 @@ import torch
 from structlens_fast._types import JsonObject
 from structlens_fast.feedback import notice, one_line
 from structlens_fast.models.edits import evaluating
-from structlens_fast.models.forward import run_model
 from structlens_fast.models.loading import Loaded
 from structlens_fast.models.quiet import quietly
 from structlens_fast.models.self_checks import (
     LEAST_DIFFERENCE_TO_REFUSE,
     difference,
     rounding,
-    trial_rows,
+    trial_output,
 )
 from structlens_fast.models.types import Model
 
@@ -43,9 +42,8 @@ def _agrees(loaded: Loaded, folder: Path, dtype: torch.dtype) -> bool:
     tolerance = max(rounding(model), rounding(reloaded), LEAST_DIFFERENCE_TO_REFUSE)
     if loaded.stored_dtype != model.dtype:
         tolerance = _ROUNDING_OF_WEIGHTS
-    rows = trial_rows(model)
     with evaluating(model), evaluating(reloaded):
-        return difference(run_model(reloaded, rows), run_model(model, rows)) <= tolerance
+        return difference(trial_output(reloaded), trial_output(model)) <= tolerance
 
 
 def check_reloads(loaded: Loaded, folder: Path) -> None:

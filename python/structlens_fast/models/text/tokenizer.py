@@ -291,10 +291,10 @@ def common_start(a: Sequence[object], b: Sequence[object]) -> int:
     return min(len(a), len(b))
 
 
-def number_tokenizer(model: Model) -> Tokenizer:
-    """Make a stand-in tokenizer that spells each token as its id, for a model given only ids."""
-    config = text_config(model)
-    vocabulary = {str(id): id for id in range(config.vocab_size)}
+def number_tokenizer(model: Model | None) -> Tokenizer:
+    """Make a stand-in tokenizer that spells each token as its id. Without a model, it is empty."""
+    config = None if model is None else text_config(model)
+    vocabulary = {str(id): id for id in range(getattr(config, "vocab_size", 0))}
     special = {}
     for name in ("bos_token", "eos_token", "pad_token"):
         spelled = str(getattr(config, f"{name}_id", None))

@@ -76,7 +76,7 @@ def _shared_lengths(samples: list[Sample]) -> list[int]:
 def find_shared_start(structure: Structure) -> SharedStart | None:
     """Detect that most tokens or subtrees lie in a prefix that several samples share."""
     samples = structure.analysis.samples
-    if not structure.analysis.is_of_a_model:
+    if not structure.analysis.is_of_a_model or "model_inputs" in structure.analysis.settings:
         return None
     lengths = _shared_lengths(samples)
     is_inside = [

@@ -11,7 +11,7 @@ import numpy as np
 from structlens_fast._types import Heads, JsonObject
 from structlens_fast.feedback import printable
 from structlens_fast.report.explorer import metric_styles, packed_sample, rounded, similarity_maps
-from structlens_fast.studies.analysis.result import Sample
+from structlens_fast.studies.analysis.result import Analysis, Sample
 from structlens_fast.studies.analysis.structure import Structure
 from structlens_fast.studies.analysis.tables import PATTERN_COLUMNS, pattern_row
 from structlens_fast.trees.edit import tree_edit_mapping
@@ -82,15 +82,26 @@ def _analysis_sample(structure: Structure, index: int) -> JsonObject:
     return packed_sample([sample], maps=maps, patterns=patterns, count=count, edits=edits)
 
 
+def _bands(analysis: Analysis) -> JsonObject:
+    return {
+        metric: [rounded(interval.low), rounded(interval.high)]
+        for metric, interval in analysis.influence_intervals.items()
+    }
+
+
 def analysis_data(structure: Structure) -> JsonObject:
     analysis = structure.analysis
     return {
         "runs": [{"name": analysis.settings["model"], "layers": len(analysis.samples[0].heads)}],
         "metrics": metric_styles(analysis.metrics),
         "maps": [similarity_maps(analysis.similarity, structure.islands)],
-        "bands": {
-            metric: [rounded(interval.low), rounded(interval.high)]
-            for metric, interval in analysis.influence_intervals.items()
+        "bands": _bands(analysis),
+        "controls": {
+            name: {
+                **similarity_maps(control.analysis.similarity, control.islands),
+                "bands": _bands(control.analysis),
+            }
+            for name, control in structure.controls.items()
         },
         "samples": [_analysis_sample(structure, index) for index in range(len(analysis.samples))],
         "size": structure.options.size,

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import partial
 
+import numpy as np
+
 from structlens_fast.feedback import Progress
+from structlens_fast.layers.metrics import METRIC_BY_NAME
 from structlens_fast.report import islands
 from structlens_fast.report.page import Report
 from structlens_fast.report.tables import Row, Table, interval_rows, spaced
@@ -13,6 +16,7 @@ from structlens_fast.stats import Interval, Stability, correlation, one_per_pass
 from structlens_fast.studies.analysis import figures, tables
 from structlens_fast.studies.analysis.cautions import Outlier, find_outlier, find_shared_start
 from structlens_fast.studies.analysis.exports import analysis_data, conllu, viewer_json
+from structlens_fast.studies.analysis.groups import compare_groups
 from structlens_fast.studies.analysis.result import Analysis
 from structlens_fast.studies.analysis.structure import (
     Clustering,
@@ -21,6 +25,8 @@ from structlens_fast.studies.analysis.structure import (
     study_structure,
 )
 from structlens_fast.studies.analysis.tables import describe_layers
+
+_NAMED_BLOCKS = 3
 
 
 def contrast_table(structure: Structure) -> Table:
@@ -50,6 +56,46 @@ def island_verdict(structure: Structure) -> str:
         if metric in control.contrasts
     }
     return islands.contrast_sentence(metric, structure.contrasts[metric], controls)
+
+
+def island_finding(structure: Structure) -> str:
+    if not structure.islands:
+        return "There are no islands, which need the similarity of all pairs of layers."
+    metric = list(structure.contrasts or structure.islands)[-1]
+    # The contrast tests the islands of half of the samples, which may differ from those of all.
+    tested = structure.contrasts.get(metric)
+    found = tested.islands if tested else structure.islands[metric]
+    listed = "; ".join(describe_layers(layers) for layers in found.layers)
+    sentences = [
+        f"The layers form {len(found.layers)} islands: {listed}.",
+        island_verdict(structure),
+    ]
+    if not structure.controls and structure.analysis.is_of_a_model:
+        sentences.append("No control was run; --control random-weights shows what training adds.")
+    return " ".join(sentences)
+
+
+def block_finding(analysis: Analysis, by_metric: Mapping[str, Stability]) -> str:
+    """Name the least and the most influential blocks, by Edge-Edit if that was computed."""
+    metric = analysis.metrics[-1]
+    influence = analysis.influence[metric]
+    title = METRIC_BY_NAME[metric].title
+    if not np.ptp(influence) > 0:
+        return f"{title} does not tell the blocks apart."
+    count = min(_NAMED_BLOCKS, len(influence) // 2)
+    ascending = np.argsort(influence, kind="stable")
+    least, most = (
+        ", ".join(f"{block} ({influence[block]:.2g})" for block in blocks[:count])
+        for blocks in (ascending, ascending[::-1])
+    )
+    finding = f"By {title}, the least influential blocks are {least}, and the most are {most}."
+    agreement = by_metric[metric].spearman if metric in by_metric else None
+    if agreement is not None:
+        finding += (
+            f" Halves of the samples agree on the ranking with a Spearman correlation of "
+            f"{agreement:.2f}."
+        )
+    return finding
 
 
 def interval_table(structure: Structure) -> Table:
@@ -150,8 +196,12 @@ def caution_table(structure: Structure) -> Table:
     return Table("Cautions", ["cause", "caution"], rows)
 
 
-def build(analysis: Analysis, options: dict[str, int], progress: Progress) -> Report:
-    structure = study_structure(analysis, StructureOptions.from_keywords(options), progress)
+def build(
+    analysis: Analysis, options: dict[str, int], progress: Progress, group_by: str | None = None
+) -> Report:
+    chosen = StructureOptions.from_keywords(options)
+    groups = None if group_by is None else compare_groups(analysis, group_by, chosen.seed)
+    structure = study_structure(analysis, chosen, progress)
     by_metric = stabilities(structure)
     all_tables = {
         "influence": tables.influence_table(analysis),
@@ -173,6 +223,12 @@ def build(analysis: Analysis, options: dict[str, int], progress: Progress) -> Re
     if len(analysis.samples) > 1:
         summary += ["island_contrast", "consistency", "rank_stability"]
     summary.append("cautions")
+    findings = [island_finding(structure), block_finding(analysis, by_metric)]
+    if groups:
+        all_tables["groups"] = groups.table
+        all_tables["cautions"].rows.extend(["groups", caution] for caution in groups.cautions)
+        summary.insert(0, "groups")
+        findings.append(groups.finding)
     return Report(
         title=analysis.settings["model"],
         settings=analysis.settings,
@@ -183,6 +239,7 @@ def build(analysis: Analysis, options: dict[str, int], progress: Progress) -> Re
         },
         tables=all_tables,
         summary=[name for name in summary if all_tables[name].rows],
+        findings=findings,
         template="explorer.html",
         data=analysis_data(structure),
         extra_files={

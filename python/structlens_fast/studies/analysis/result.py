@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from structlens_fast._types import Floats, Heads, Integers, JsonObject
+from structlens_fast._arrays import as_array
+from structlens_fast._types import Array, Floats, Heads, Integers, JsonObject
+from structlens_fast.feedback import notice
 from structlens_fast.layers.curves import EdgeCurves, edge_curves
 from structlens_fast.layers.metrics import METRIC_BY_NAME, as_metrics
 from structlens_fast.layers.similarity import influence_of
 from structlens_fast.runs.results_folder import Record, pack_json, unpack_json
 from structlens_fast.stats import POSITIVE, SHARE, Interval, mean_interval, mean_of_defined
+from structlens_fast.studies.analysis import frames, groups
 from structlens_fast.studies.base import Result
 from structlens_fast.trees.heads import as_trees
 
+if TYPE_CHECKING:
+    import pandas
+
 _TOKENS_IN_REPR = 8
-_OPTIONAL_ARRAYS = ("positions", "token_ids", "outliers")
+_OPTIONAL_ARRAYS = ("positions", "token_ids", "outliers", "image", "patches")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,6 +52,14 @@ class Sample:
         The tokens as they run in the text, where that differs: with their spaces, say.
     passage : str
         A key that questions on one passage share, so that intervals count them together.
+    fields : dict
+        The other columns of the sample's row, or the other fields of its record.
+    image : uint8 array, shape [height, width, 3], or None
+        A small copy of an image, as the model saw it.
+    patches : float64 array, shape [tokens, 4], or None
+        Each token's left, top, width and height, as shares of the image. NaN if it is no patch.
+    checksum : str
+        Of model inputs that the tokens do not spell out, such as an image.
     """
 
     tokens: list[str]
@@ -56,6 +72,10 @@ class Sample:
     outliers: Floats | None = None
     pieces: list[str] | None = None
     passage: str = ""
+    fields: JsonObject = field(default_factory=dict)
+    image: Array | None = None
+    patches: Floats | None = None
+    checksum: str = ""
 
     @property
     def running_text(self) -> list[str]:
@@ -84,8 +104,10 @@ class Sample:
     def to_record(self) -> Record:
         record = {"tokens": pack_json(self.tokens), "heads": self.heads, **self.similarity}
         record["origin"] = pack_json([self.source, self.id])
-        if self.passage:
-            record["passage"] = np.array(self.passage)
+        record["fields"] = pack_json(self.fields)
+        for name in ("passage", "checksum"):
+            if getattr(self, name):
+                record[name] = np.array(getattr(self, name))
         if self.pieces is not None:
             record["pieces"] = pack_json(self.pieces)
         for name in _OPTIONAL_ARRAYS:
@@ -100,7 +122,6 @@ class Sample:
         arrays = {name: record.get(name) for name in _OPTIONAL_ARRAYS}
         pieces = unpack_json(record["pieces"]) if "pieces" in record else None
         tokens = unpack_json(record["tokens"])
-        passage = str(record.get("passage", ""))
         return cls(
             tokens,
             record["heads"],
@@ -108,7 +129,9 @@ class Sample:
             source,
             id,
             pieces=pieces,
-            passage=passage,
+            passage=str(record.get("passage", "")),
+            fields=dict(unpack_json(record["fields"])) if "fields" in record else {},
+            checksum=str(record.get("checksum", "")),
             **arrays,
         )
 
@@ -184,6 +207,58 @@ class Analysis(Result):
             for name, values in zip(EdgeCurves._fields, by_curve, strict=True)
         }
 
+    def __getitem__(self, which: ArrayLike | slice) -> Analysis:
+        """Select samples by a mask, by indices or by a slice. The controls keep the same ones."""
+        everything = np.arange(len(self.samples))
+        if isinstance(which, slice):
+            indices = everything[which].tolist()
+        else:
+            chosen = as_array(which, "the index").reshape(-1)
+            indices = everything[chosen].tolist() if chosen.size else []
+        if not indices:
+            raise ValueError("that selects no sample")
+        # The settings name the samples, so that no run takes a saved part for its own whole.
+        earlier = self.settings.get("subset", range(len(self.samples)))
+        return replace(
+            self,
+            samples=[self.samples[index] for index in indices],
+            settings={**self.settings, "subset": [earlier[index] for index in indices]},
+            controls={name: control[indices] for name, control in self.controls.items()},
+        )
+
+    __iter__ = None  # which Python would otherwise make of __getitem__
+
+    def to_pandas(self, rows: str = "edges") -> pandas.DataFrame:
+        """Return the results as a DataFrame, with the samples' own columns.
+
+        Parameters
+        ----------
+        rows : {"edges", "influence", "samples"}
+            One row for each edge of each layer, for each sample and block, or for each sample.
+        """
+        return frames.samples_frame(self.samples, rows)
+
+    def compare_groups(self, by: str | Iterable[Hashable], *, seed: int = 42) -> pandas.DataFrame:
+        """Test whether groups of samples differ in any block's influence or kinds of edges.
+
+        Parameters
+        ----------
+        by : str or iterable
+            One of the samples' own columns, "origin" for their files, or one label per sample.
+        seed : int
+            For the permutations.
+
+        Returns
+        -------
+        DataFrame
+            A row for each `metric`, `block` and `group`, the clearest difference first. `p` is
+            corrected over all rows. With more than two groups, each is set against the others.
+        """
+        comparison = groups.compare_groups(self, by, seed)
+        for caution in comparison.cautions:
+            notice(caution)
+        return comparison.table.to_pandas()
+
     def _parts(self) -> dict[str, Analysis]:
         return {
             name: replace(control, settings={**control.settings, "control": name})
@@ -213,7 +288,7 @@ class Analysis(Result):
             as_trees(sample.heads)
             shapes = {matrix.shape for matrix in sample.similarity.values()}
             per_token = [sample.tokens, sample.positions, sample.token_ids, sample.pieces]
-            sizes = {(layers, len(each)) for each in per_token if each is not None}
+            sizes = {(layers, len(x)) for x in (*per_token, sample.patches) if x is not None}
             has_all_outliers = sample.outliers is None or sample.outliers.shape == (layers, 2)
             if (
                 sizes != {sample.heads.shape}

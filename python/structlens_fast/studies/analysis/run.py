@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
 
 from structlens_fast._checks import as_count, check_choice
 from structlens_fast._types import PathLike
@@ -18,6 +19,7 @@ from structlens_fast.models.types import Dtype, ModelSource, TokenizerSource
 from structlens_fast.runs.cost import Budget
 from structlens_fast.runs.run import Run
 from structlens_fast.studies.analysis.result import Analysis
+from structlens_fast.studies.shared.model_inputs import InputsRequest, ModelInputs
 from structlens_fast.studies.shared.nodes import Select, Selection
 from structlens_fast.studies.shared.pipeline import ComparisonOptions
 from structlens_fast.studies.shared.request import Request
@@ -65,10 +67,12 @@ def analyze(
         A hub id, `MODEL@REVISION`, a folder, or a loaded model.
     tokenizer : str, path or tokenizer, optional
         By default the named model's own. A loaded model needs one, unless it reads token ids.
-    texts : text, path or list of them
+    texts : text, path, list of them, DataFrame, Dataset or mapping
         A text is a string, a chat as a list of messages, or a row of token ids, and is one sample.
         Ids get no special tokens added. A `Path` or a `Corpus` is read, and so are strings that
-        all look like paths.
+        all look like paths. The other columns of a DataFrame or a Dataset stay with the samples.
+        A mapping holds the model's own inputs, batch first, with any padding marked by
+        `attention_mask`. A folder of images goes through the model's processor.
     metrics : iterable of str, optional
         By default all of `METRICS`.
     pairs : {"all", "adjacent"}
@@ -95,7 +99,7 @@ def analyze(
         prompt first loses shots.
     window, samples, seed : int, optional
         With `window`, the samples are up to `samples` windows of that many tokens, drawn from
-        all the texts.
+        all the texts. Of a folder of images, up to `samples` are drawn.
     chat : bool
         Put each text in the tokenizer's chat template.
     chat_options : dict, optional
@@ -138,8 +142,19 @@ def analyze(
         threads=threads,
     )
     prompt_options = PromptOptions(chat, chat_options, max_tokens)
-    request = Request(
-        texts=read_prompts_or_ids(texts, seed),
+    wanted = as_controls(controls)
+    run = Run(out, threads, progress)
+    choice = ModelChoice(model, tokenizer, Loading(device, dtype, trust_remote_code, revision))
+    inputs = ModelInputs.read(texts, choice, samples, seed)
+    make_request: Callable[..., Request]
+    if inputs is None:
+        make_request = partial(Request, texts=read_prompts_or_ids(texts, seed))
+    elif rows := inputs.as_texts():
+        make_request = partial(Request, texts=rows)
+    else:
+        make_request = partial(InputsRequest, texts=[], inputs=inputs, controls=wanted)
+        choice = inputs.with_tokenizer(choice)
+    request = make_request(
         encoder_texts=None if encoder_texts is None else read_prompts_or_ids(encoder_texts, seed),
         part=part,
         prompt_options=prompt_options,
@@ -149,13 +164,6 @@ def analyze(
         budget=Budget(max_minutes, max_memory),
         batch_size=as_count(batch_size, "batch_size"),
     )
-    wanted = as_controls(controls)
-    run = Run(out, threads, progress)
-    if (
-        tokenizer is None
-        and request.needs_no_tokenizer
-        and not isinstance(model, str | os.PathLike)
-    ):
-        tokenizer = number_tokenizer(unwrap(model))
-    choice = ModelChoice(model, tokenizer, Loading(device, dtype, trust_remote_code, revision))
+    if choice.tokenizer is None and request.needs_no_tokenizer and choice.location is None:
+        choice = replace(choice, tokenizer=number_tokenizer(unwrap(model)))
     return request.analyse(choice, run, wanted, seed)

@@ -45,6 +45,8 @@ def _diff(
 
 def _same_texts(a: Sample, b: Sample) -> bool:
     """Tell whether two samples have the same tokens, as far as the shorter one goes."""
+    if a.checksum != b.checksum:  # the patches of any two images have the same names
+        return False
     return all(x == y for x, y in zip(a.tokens, b.tokens, strict=False))
 
 

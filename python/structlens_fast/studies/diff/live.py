@@ -116,7 +116,7 @@ def _passages(text: Text, origin: Origin, words: int | None) -> list[Text]:
     passages: list[Text] = []
     for number, first in enumerate(range(0, len(spans) - words + 1, words)):
         passage = Verbatim(text[spans[first].start : spans[first + words - 1].stop])
-        passage.origin = Origin(origin.source, f"{origin.id}, passage {number}")
+        passage.origin = origin.of_part(f"passage {number}")
         passages.append(passage)
     if len(spans) % words:
         notice(

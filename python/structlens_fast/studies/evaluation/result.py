@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from structlens_fast._types import JsonObject
+from structlens_fast.report.frames import with_own_columns
 from structlens_fast.runs.results_folder import Record, pack_json, unpack_json
 from structlens_fast.stats import paired_test
 from structlens_fast.studies.base import Records
+
+if TYPE_CHECKING:
+    import pandas
 
 # Each measure, and the record's array of one value per item that it is made from.
 _MEASURES = {
@@ -103,6 +108,31 @@ class Evaluation(Records):
                 )
                 scores.append(score)
         return scores
+
+    def to_pandas(self) -> pandas.DataFrame:
+        """Return a row for each model and item, with the item's own columns.
+
+        `origin` and `id` join with `Analysis.to_pandas`. `loss`, `kl`, `agreement` and
+        `tokens_right` are sums over the item's `scored_tokens`.
+        """
+        rows = []
+        fields = []
+        for record in self.records:
+            row, column = unpack_json(record["key"])
+            data = self.settings["data"][column]
+            cell = {"row": row, "model": unpack_json(record["model"])["name"], "data": data}
+            unknown: list[JsonObject] = [{"origin": [data, None], "fields": {}}] * len(
+                record["loss"]
+            )
+            items: list[JsonObject]
+            items = unpack_json(record["origins"]) if "origins" in record else unknown
+            for index, item in enumerate(items):
+                origin, id = item["origin"]
+                scores = {x: record[x][index] for x in _MEASURES.values() if x in record}
+                tokens = int(record["tokens"][index])
+                rows.append({**cell, "origin": origin, "id": id, "scored_tokens": tokens, **scores})
+                fields.append(item["fields"])
+        return with_own_columns(rows, fields)
 
     def _p_value(self, measure: str, baseline: Record | None, record: Record) -> float | None:
         if baseline is None or measure in _OF_THE_BASELINE:

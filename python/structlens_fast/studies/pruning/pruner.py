@@ -10,7 +10,7 @@ import numpy as np
 
 from structlens_fast._types import Floats, JsonObject
 from structlens_fast.feedback import notice
-from structlens_fast.layers.metrics import METRIC_BY_NAME, METRICS
+from structlens_fast.layers.metrics import METRICS
 from structlens_fast.models.architecture import (
     attention_pattern,
     keeps_pattern,
@@ -207,12 +207,7 @@ class Pruner:
                 self._runner.reader, windows, metrics, self._run
             )
         scores = self._influence[name]
-        if np.isnan(scores).any():
-            metric = METRIC_BY_NAME[name]
-            raise ValueError(
-                f"{metric.title} needs calibration texts of at least {metric.min_tokens} tokens"
-            )
-        removed = selection.lowest(scores, count, barred)
+        removed = selection.least_influential(name, scores, count, barred)
         return removed, {"influence": _numbers({name: scores})}
 
     def _search_data(self, own_text: Windows) -> SearchData:

@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import cast
 
 from structlens_fast._checks import as_count
 from structlens_fast._types import JsonObject, PathLike
 from structlens_fast.about import WRITTEN_BY
+from structlens_fast.data.corpus import Corpus
 from structlens_fast.data.texts import Texts, read_texts
 from structlens_fast.feedback import Progress, no_progress, notice
 from structlens_fast.models.architecture import attention_pattern, keeps_pattern
@@ -22,6 +24,7 @@ from structlens_fast.runs.atomic_write import check_target
 from structlens_fast.runs.resume import IDENTITY
 from structlens_fast.runs.run import Run, fingerprint
 from structlens_fast.studies.pruning.calibration import Calibration, CalibrationText
+from structlens_fast.studies.pruning.encoders import prune_encoder
 from structlens_fast.studies.pruning.folder import (
     FORMAT_VERSION,
     JOURNAL,
@@ -38,6 +41,7 @@ from structlens_fast.studies.pruning.plan import Plan, as_blocks
 from structlens_fast.studies.pruning.pruned_model import Pruned
 from structlens_fast.studies.pruning.pruner import Pruner
 from structlens_fast.studies.pruning.verdict import PruningEvaluator
+from structlens_fast.studies.shared.model_inputs import ModelInputs
 
 
 def _key(plan: Plan) -> str:
@@ -187,7 +191,7 @@ def _notice_surprises(record: JsonObject, plan: Plan, dense_pattern: list[bool])
 
 def prune(
     model: ModelSource,
-    calibration: Texts,
+    calibration: Texts | Mapping[str, object],
     *,
     ratio: float | None = None,
     count: int | Sequence[int] | None = None,
@@ -284,15 +288,30 @@ def prune(
     # Only healing is shared, so a script may prune on just one of torchrun's processes.
     with nullcontext() if heal_tokens else distributed.alone():
         target.check_unless_resumed(plans)
-        source = CalibrationText(read_texts(calibration, seed), samples, prompt_options, seed)
         run = Run(None, threads, progress)
-        loading = Loading(device, dtype, trust_remote_code, revision)
-        loaded = ModelChoice(model, tokenizer, loading).open()
+        choice = ModelChoice(model, tokenizer, Loading(device, dtype, trust_remote_code, revision))
+        source: CalibrationText | ModelInputs | None
+        source = ModelInputs.read(calibration, choice, samples or plans[0].default_samples, seed)
+        if source is None:
+            texts = read_texts(cast(Texts, calibration), seed)
+            source = CalibrationText(texts, samples, prompt_options, seed)
+        else:
+            choice = source.with_tokenizer(choice)
+        loaded = choice.open(takes_encoders=True)
+        if not loaded.model.can_generate():
+            with evaluating(loaded.model, threads), Edits() as edits:
+                pruned = prune_encoder(loaded, source, plans, run, edits)
+                target.save(plans[0], pruned)
+                edits.keep()
+            return pruned
+        if isinstance(source, ModelInputs):
+            raise ValueError(f"{loaded.name} generates text, so calibrate it on texts")
         drawn = Calibration.draw(loaded, source, source.samples_for(plans[0]))
+        name = calibration.name if isinstance(calibration, Corpus | Path) else None
         with evaluating(loaded.model, threads):
             job = PruningJob(loaded, drawn, plans, target, run)
             # Nobody else holds a model that we loaded, so a failure need not restore it.
-            return job.run(getattr(calibration, "name", None), for_good=loaded.given is not model)
+            return job.run(name, for_good=loaded.given is not model)
 
 
 def _counts(count: int | Sequence[int] | None) -> Sequence[int | None]:

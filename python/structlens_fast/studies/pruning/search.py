@@ -15,6 +15,7 @@ import numpy as np
 
 from structlens_fast._types import Floats
 from structlens_fast.feedback import Progress
+from structlens_fast.layers.metrics import METRIC_BY_NAME
 from structlens_fast.models.layer_reader import LayerReader
 from structlens_fast.models.partial_forward import BlockRunner
 from structlens_fast.models.predictor import Predictor
@@ -53,6 +54,16 @@ def lowest(scores: Floats, count: int, barred: Collection[int]) -> list[int]:
     """Return the `count` blocks with the lowest scores, other than the `barred` ones."""
     ascending = np.argsort(scores, kind="stable").tolist()
     return sorted([block for block in ascending if block not in barred][:count])
+
+
+def least_influential(name: str, scores: Floats, count: int, barred: Collection[int]) -> list[int]:
+    """Choose the `lowest` blocks by a metric, or refuse if that is undefined."""
+    if np.isnan(scores).any():
+        metric = METRIC_BY_NAME[name]
+        raise ValueError(
+            f"{metric.title} needs calibration texts of at least {metric.min_tokens} tokens"
+        )
+    return lowest(scores, count, barred)
 
 
 def sleb(

@@ -44,7 +44,7 @@ def against(reference: Loaded, loaded: Loaded, task: Task) -> Task:
         found = outcome_of(item, logits, wanted)
         return ItemScore(found.loss, found.tokens, {"kl": found.kl, "agreement": found.agreeing})
 
-    return Task.item_by_item(task.inputs, score)
+    return Task.item_by_item(task.inputs, score)._replace(origins=task.origins)
 
 
 def probe_task(loaded: Loaded, name: str, scoring_options: ScoringOptions) -> Task:

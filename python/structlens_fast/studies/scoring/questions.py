@@ -94,4 +94,5 @@ def question_task(loaded: Loaded, corpus: Corpus, scoring_options: ScoringOption
         return ItemScore(loss, len(targets), {"accuracy": label[1] == item.label})
 
     passages = [prompt.question.passage_key for prompt in prompts]
-    return Task.item_by_item(items, score)._replace(passages=passages)
+    origins = corpus.origins_of([prompt.question for prompt in prompts])
+    return Task.item_by_item(items, score)._replace(passages=passages, origins=origins)

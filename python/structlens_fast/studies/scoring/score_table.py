@@ -45,6 +45,8 @@ def _score(loaded: Loaded, task: Task, settings: JsonObject, run: Run) -> Record
     unreadable = [answer for answer in answers if answer is not None]
     if any(task.passages):
         columns["passage"] = np.array(task.passages)
+    if task.origins:
+        columns["origins"] = pack_json([origin.stored() for origin in task.origins])
     return {**columns, "inputs": pack_json(inputs), "unreadable": pack_json(unreadable)}
 
 

@@ -128,4 +128,4 @@ def summary_task(loaded: Loaded, corpus: Corpus, scoring_options: ScoringOptions
             unreadable=None if can_be_compared else decode(loaded.tokenizer, written),
         )
 
-    return Task.item_by_item(inputs, score)
+    return Task.item_by_item(inputs, score)._replace(origins=corpus.origins_of(items))

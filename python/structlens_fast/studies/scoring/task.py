@@ -12,6 +12,7 @@ import torch
 from structlens_fast._arrays import slices
 from structlens_fast._checks import as_count
 from structlens_fast._types import JsonObject
+from structlens_fast.data.items import Origin
 from structlens_fast.models.generation import summed_loss, token_kl
 from structlens_fast.models.predictor import Predictor
 from structlens_fast.models.text.tokenizer import PromptOptions
@@ -116,7 +117,7 @@ class Task(NamedTuple):
     """What the model reads for each item, and the function that scores one of the `batches`.
 
     A task of running text also has each item with its scored tokens, as `predicted`. One of
-    questions has the key of each item's passage.
+    questions has the key of each item's passage. `origins` say where each item was read.
     """
 
     inputs: Sequence[object]
@@ -124,6 +125,7 @@ class Task(NamedTuple):
     score: Callable[[Batch], list[ItemScore]]
     predicted: Sequence[ProbeItem] = ()
     passages: Sequence[str] = ()
+    origins: Sequence[Origin] = ()
 
     @classmethod
     def item_by_item(cls, inputs: Sequence[object], score: Callable[[int], ItemScore]) -> Task:

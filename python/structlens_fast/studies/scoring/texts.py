@@ -26,9 +26,13 @@ def text_task(loaded: Loaded, corpus: Corpus, scoring_options: ScoringOptions) -
     prompt_tokenizer = PromptTokenizer.of(
         loaded, PromptOptions(max_tokens=scoring_options.max_tokens or DEFAULT_WINDOW)
     )
-    windows = draw(
-        all_windows(prompt_tokenizer, corpus.items), scoring_options.samples, scoring_options.seed
-    )
+    placed = [
+        (ids, origin)
+        for text, origin in zip(corpus.items, corpus.origins_of(corpus.items), strict=True)
+        for ids in all_windows(prompt_tokenizer, [text])
+    ]
+    drawn = draw(placed, scoring_options.samples, scoring_options.seed)
+    windows = [ids for ids, _ in drawn]
     if not windows:
         raise ValueError(f"{corpus.name} is too short: it has fewer than two tokens")
     # The first token has nothing to be predicted from, and a prefix is not the text's own.
@@ -40,7 +44,8 @@ def text_task(loaded: Loaded, corpus: Corpus, scoring_options: ScoringOptions) -
         return [ItemScore(loss, tokens) for loss in total_losses(loaded.predictor, rows, tokens)]
 
     predicted = [ProbeItem(ids, list(range(unscored, len(ids)))) for ids in windows]
-    return Task(windows, window_batches(loaded.model, windows), score, predicted)
+    origins = [origin for _, origin in drawn]
+    return Task(windows, window_batches(loaded.model, windows), score, predicted, origins=origins)
 
 
 def chat_task(loaded: Loaded, corpus: Corpus, scoring_options: ScoringOptions) -> Task:
@@ -48,6 +53,7 @@ def chat_task(loaded: Loaded, corpus: Corpus, scoring_options: ScoringOptions) -
     prompt_tokenizer = PromptTokenizer.of(loaded, scoring_options.prompt_options)
     chats = draw(corpus.items, scoring_options.samples, scoring_options.seed)
     inputs: list[ProbeItem] = []
+    scored_chats = []
     cut = 0
     for chat in chats:
         whole = prompt_tokenizer.encode_prompt(prompt_tokenizer.render(chat.messages))
@@ -58,6 +64,7 @@ def chat_task(loaded: Loaded, corpus: Corpus, scoring_options: ScoringOptions) -
         scored = [at for span in spans for at in range(len(ids))[span] if at > 0]
         if scored:
             inputs.append(ProbeItem(ids, scored))
+            scored_chats.append(chat)
     if not inputs:
         raise ValueError(f"no chat in {corpus.name} has a reply to score within the token limit")
     if cut:
@@ -72,4 +79,6 @@ def chat_task(loaded: Loaded, corpus: Corpus, scoring_options: ScoringOptions) -
         loss = summed_loss(item_logits(loaded.predictor, item), targets_of(item))
         return ItemScore(loss, len(item.scored))
 
-    return Task.item_by_item(inputs, score)._replace(predicted=inputs)
+    return Task.item_by_item(inputs, score)._replace(
+        predicted=inputs, origins=corpus.origins_of(scored_chats)
+    )

@@ -21,12 +21,13 @@ from structlens_fast.models.edits import evaluating
 from structlens_fast.models.encoder_decoder import EncoderDecoderReader, open_reader
 from structlens_fast.models.layer_reader import LayerReader
 from structlens_fast.models.loading import Loaded, ModelChoice
+from structlens_fast.models.model_inputs import InputsReader
 from structlens_fast.models.random_init import ModelSpec
 from structlens_fast.models.text.offsets import special_ids
 from structlens_fast.models.text.readable import decode, readable_pieces, running_pieces
 from structlens_fast.models.types import Ids, Tokenizer, Windows
 from structlens_fast.runs.batches import MAX_BATCH_TOKENS, Batch, has_accelerator, plan_batches
-from structlens_fast.runs.results_folder import Record
+from structlens_fast.runs.results_folder import Record, pack_json
 from structlens_fast.runs.run import Run
 from structlens_fast.studies.analysis.result import Analysis, Sample
 from structlens_fast.studies.shared.nodes import Nodes
@@ -38,6 +39,8 @@ if TYPE_CHECKING:
 
 #: Called with a sample's index and its next layer's states [nodes, width].
 OnStates: TypeAlias = Callable[[int, torch.Tensor], None]
+
+Reader: TypeAlias = LayerReader | EncoderDecoderReader | InputsReader
 R = TypeVar("R")
 
 # On another machine, near ties may turn about one head in a thousand.
@@ -52,7 +55,7 @@ class LayerJob(Generic[R]):
     run: Run
     part: str | None
 
-    def run_on(self, reader: LayerReader | EncoderDecoderReader) -> R:
+    def run_on(self, model: torch.nn.Module) -> R:
         raise NotImplementedError
 
     def with_shuffled_tokens(self, seed: int) -> Self:
@@ -74,22 +77,20 @@ def run_with_controls(
     """Return the result of the job that `prepare` makes, and that of each control by name."""
     loaded, run = run.start(choice, needs_head=False)
     job = prepare(loaded, run)
-    reader = open_reader(loaded.given, job.part)
-    result = job.run_on(reader)
+    result = job.run_on(loaded.given)
     found = {}
     if SHUFFLED_TOKENS in controls:
         shuffled = job.with_shuffled_tokens(seed)
-        found[SHUFFLED_TOKENS] = shuffled.as_control(SHUFFLED_TOKENS, seed).run_on(reader)
+        found[SHUFFLED_TOKENS] = shuffled.as_control(SHUFFLED_TOKENS, seed).run_on(loaded.given)
     if RANDOM_WEIGHTS in controls:
         spec = ModelSpec.of(loaded.model)
-        del loaded, reader  # free a model that we loaded before building the random one
+        del loaded  # free a model that we loaded before building the random one
         gc.collect()
-        untrained = open_reader(spec.build(seed), job.part)
-        found[RANDOM_WEIGHTS] = job.as_control(RANDOM_WEIGHTS, seed).run_on(untrained)
+        found[RANDOM_WEIGHTS] = job.as_control(RANDOM_WEIGHTS, seed).run_on(spec.build(seed))
     return result, {name: found[name] for name in controls}
 
 
-class _Labels(NamedTuple):
+class Labels(NamedTuple):
     tokens: list[str]
     pieces: list[str]
 
@@ -125,7 +126,17 @@ class AnalysisJob(LayerJob[Analysis]):
         # The words are gone, so a node is now the token that stands where one ended.
         return replace(self, samples=samples, nodes=[Nodes(each.positions) for each in self.nodes])
 
-    def run_on(self, reader: LayerReader | EncoderDecoderReader) -> Analysis:
+    def _open_reader(self, model: torch.nn.Module) -> Reader:
+        return open_reader(model, self.part)
+
+    def _reader_for(self, reader: Reader, batch: Batch) -> Reader:
+        """Give the reader whatever it needs of a batch besides the ids."""
+        if isinstance(reader, EncoderDecoderReader):
+            return reader.after([self.samples[index].source for index in batch])
+        return reader
+
+    def run_on(self, model: torch.nn.Module) -> Analysis:
+        reader = self._open_reader(model)
         lengths = [len(sample.ids) for sample in self.samples]
         wanted = min(self.settings["batch_size"], len(lengths))
         batches = plan_batches(lengths, reader.batch_size(wanted))
@@ -142,14 +153,23 @@ class AnalysisJob(LayerJob[Analysis]):
         verify = partial(self._check_same_trees, reader) if self.method.rule.edge_scores else None
         with evaluating(reader.model, self.run.threads), ThreadPoolExecutor(1) as helper:
             records = self.run.over_batches(
-                Analysis.kind, self.settings, batches, compute, verify=verify
+                Analysis.kind,
+                self.settings,
+                batches,
+                compute,
+                verify=verify,
+                changes=self._new_labels,
             )
         result = Analysis.from_records(records, self.settings)
         return replace(result, provenance=self.run.provenance)
 
-    def _check_same_trees(
-        self, reader: LayerReader | EncoderDecoderReader, batch: Batch, stored: list[Record]
-    ) -> None:
+    def _new_labels(self, index: int, stored: Record) -> Record:
+        """Return a sample's origin and fields, if its user has changed them since it was stored."""
+        labels = {name: pack_json(x) for name, x in self.samples[index].origin.stored().items()}
+        earlier = {"origin": labels["origin"], "fields": pack_json({}), **stored}
+        return {} if all(np.array_equal(earlier[x], labels[x]) for x in labels) else labels
+
+    def _check_same_trees(self, reader: Reader, batch: Batch, stored: list[Record]) -> None:
         fresh = replace(self, on_states=None)._read(reader, batch)()
         for old, new in zip(stored, fresh, strict=True):
             if np.mean(old["heads"] != new["heads"]) > _HEADS_CHANGED_BY_ROUNDING:
@@ -158,9 +178,7 @@ class AnalysisJob(LayerJob[Analysis]):
                     "trees); choose a new folder"
                 )
 
-    def _read(
-        self, reader: LayerReader | EncoderDecoderReader, batch: Batch
-    ) -> Callable[[], list[Record]]:
+    def _read(self, reader: Reader, batch: Batch) -> Callable[[], list[Record]]:
         """Run a batch through the model, and return a function that does the CPU's work on it."""
         samples = [self.samples[index] for index in batch]
         nodes = [self.nodes[index] for index in batch]
@@ -178,8 +196,7 @@ class AnalysisJob(LayerJob[Analysis]):
                     self.on_states(batch[row], picked[row, :count])
             self.run.progress("layers", layer + 1, reader.depth + 1)
 
-        if isinstance(reader, EncoderDecoderReader):
-            reader = reader.after([sample.source for sample in samples])
+        reader = self._reader_for(reader, batch)
         reader.stream([each.ids for each in samples], on_layer, final_norm=self.method.final_norm)
         for each in comparison.samples:
             each.leave_device()
@@ -192,21 +209,21 @@ class AnalysisJob(LayerJob[Analysis]):
 
         return finish
 
-    def _labels(self, index: int) -> _Labels:
+    def _labels(self, index: int) -> Labels:
         nodes = self.nodes[index]
         if nodes.words is not None:
-            return _Labels([word.lstrip() for word in nodes.words], nodes.words)
+            return Labels([word.lstrip() for word in nodes.words], nodes.words)
         ids = self.samples[index].ids
         alone = readable_pieces(self.tokenizer, ids)
         running = alone
         if "".join(alone) != decode(self.tokenizer, ids):  # as where a token alone loses its space
             running = running_pieces(self.tokenizer, ids)
-        return _Labels(
+        return Labels(
             [alone[at] for at in nodes.positions], [running[at] for at in nodes.positions]
         )
 
     def _sample(
-        self, index: int, labels: _Labels, comparison: LayerComparison, outliers: Floats
+        self, index: int, labels: Labels, comparison: LayerComparison, outliers: Floats
     ) -> Sample:
         encoded = self.samples[index]
         nodes = self.nodes[index]
@@ -216,6 +233,7 @@ class AnalysisJob(LayerJob[Analysis]):
             similarity=comparison.similarity(),
             source=encoded.origin.source,
             id=encoded.origin.id,
+            fields=encoded.origin.stored()["fields"],
             positions=nodes.positions,
             token_ids=np.array(encoded.ids)[nodes.positions] if nodes.words is None else None,
             outliers=outliers,

@@ -79,17 +79,23 @@ class Selection:
         if self.unit == "word":
             nodes = _words(prompt_tokenizer, sample)
             nodes = nodes.where(~is_special[nodes.positions])
-        if callable(self.select):
+        if self.select == "last":
+            nodes = nodes.where(np.isin(nodes.positions, _last_part(prompt_tokenizer, sample)))
+        labels = None
+        if callable(self.select) and nodes.words is None:
             labels = readable_pieces(prompt_tokenizer.tokenizer, sample.ids)
-            if nodes.words is not None:
-                labels = [word.lstrip() for word in nodes.words]
+        is_content = ~is_special & (np.arange(len(sample.ids)) > 0)
+        return self.among(nodes, is_content, labels)
+
+    def among(self, nodes: Nodes, is_content: Array, labels: list[str] | None = None) -> Nodes:
+        """Select from `nodes`. `is_content` covers all positions. Words need no `labels`."""
+        if callable(self.select):
+            labels = labels or [word.lstrip() for word in nodes.words or ()]
             nodes = nodes.where(_checked_mask(self.select(labels), len(nodes.positions)))
         elif self.select == "content":
-            nodes = nodes.where(~is_special[nodes.positions] & (nodes.positions > 0))
-        elif self.select == "last":
-            nodes = nodes.where(np.isin(nodes.positions, _last_part(prompt_tokenizer, sample)))
+            nodes = nodes.where(is_content[nodes.positions])
         if len(nodes.positions) == 0:
-            raise ValueError(f"the selection leaves none of its {len(sample.ids):,} tokens")
+            raise ValueError(f"the selection leaves none of its {len(is_content):,} tokens")
         return nodes
 
 

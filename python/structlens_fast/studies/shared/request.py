@@ -73,28 +73,30 @@ class Request:
 
         def prepare(loaded: Loaded, run: Run) -> AnalysisJob:
             revision = choice.location.revision if choice.location else None
-            return replace(self._job(loaded, run, revision), on_states=on_states)
+            return replace(self.job(loaded, run, revision), on_states=on_states)
 
         result, of_controls = run_with_controls(choice, run, prepare, controls, seed)
         return replace(result, controls=of_controls)
 
-    def _job(self, loaded: Loaded, run: Run, revision: str | None) -> AnalysisJob:
+    def job(self, loaded: Loaded, run: Run, revision: str | None) -> AnalysisJob:
+        """Prepare the samples for one model, and refuse any that would cost too much."""
         check_part(loaded.model, self.part)
         self._check_ids(loaded.model)
         prompt_tokenizer = PromptTokenizer.of(loaded, self.prompt_options)
         samples = self._samples(loaded, prompt_tokenizer)
         nodes = self.selection.nodes(prompt_tokenizer, samples)
         self._check_cost(loaded, samples, nodes)
-        settings = {
-            **loaded.identity(),
-            **self._settings(),
-            "inputs": fingerprint([sample.ids + sample.source for sample in samples]),
-        }
+        settings = self._run_settings(loaded, nodes, revision)
+        settings["inputs"] = fingerprint([sample.ids + sample.source for sample in samples])
+        return AnalysisJob(settings, run, self.part, samples, nodes, loaded.tokenizer, self.method)
+
+    def _run_settings(self, loaded: Loaded, nodes: list[Nodes], revision: str | None) -> JsonObject:
+        settings = {**loaded.identity(), **self._settings()}
         if self.selection.settings():
             settings["nodes"] = fingerprint([each.positions.tolist() for each in nodes])
         if revision is not None:
             settings["revision"] = revision
-        return AnalysisJob(settings, run, self.part, samples, nodes, loaded.tokenizer, self.method)
+        return settings
 
     def _check_ids(self, model: Model) -> None:
         for text in self.texts + (self.encoder_texts or []):

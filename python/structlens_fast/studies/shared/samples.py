@@ -76,11 +76,10 @@ class Windowing:
         prompt_tokenizer = dataclasses.replace(prompt_tokenizer, prompt_options=prompt_options)
         full = []
         for index, text in enumerate(texts):
-            source, name = origin_of(text, index)
             for number, ids in enumerate(self._windows(prompt_tokenizer, text)):
                 # A text's last window is short, and would not be comparable with the others.
                 if len(ids) == self.window:
-                    origin = Origin(source, f"{name}, window {number}")
+                    origin = origin_of(text, index).of_part(f"window {number}")
                     full.append(Encoded(ids, origin, slice(0, len(ids))))
         if not full:
             raise ValueError(f"no text fills a window of {self.window:,} tokens")
@@ -104,6 +103,8 @@ def without_padding(texts: Sequence[Text | TokenIds], loaded: Loaded) -> list[Te
     Many tokenizers pad with their BOS or EOS token. One such token then stays at the end of a row,
     and one at the start if every row has it.
     """
+    if any(isinstance(text, TokenIds) and text.was_masked for text in texts):
+        return list(texts)
     tokenizer = loaded.tokenizer
     pad = tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
     rows = [text.ids for text in texts if isinstance(text, TokenIds)]

@@ -18,7 +18,7 @@ from structlens_fast.feedback import Progress, no_progress, notice
 from structlens_fast.layers.baselines import RANDOM_WEIGHTS
 from structlens_fast.layers.similarity import check_finite
 from structlens_fast.models.edits import evaluating
-from structlens_fast.models.encoder_decoder import EncoderDecoderReader
+from structlens_fast.models.encoder_decoder import EncoderDecoderReader, open_reader
 from structlens_fast.models.layer_reader import LayerReader
 from structlens_fast.models.loading import (
     DeviceKeywords,
@@ -91,7 +91,8 @@ def _items(golds: list[_Gold], prompt_tokenizer: PromptTokenizer) -> list[_Parse
 class _SyntaxJob(LayerJob[Syntax]):
     items: list[_ParsedSentence]
 
-    def run_on(self, reader: LayerReader | EncoderDecoderReader) -> Syntax:
+    def run_on(self, model: torch.nn.Module) -> Syntax:
+        reader = open_reader(model, self.part)
         lengths = [len(item.ids) for item in self.items]
         batches = plan_batches(lengths, reader.batch_size(self.settings["batch_size"]))
         with evaluating(reader.model, self.run.threads):

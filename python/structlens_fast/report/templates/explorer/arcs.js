@@ -1,9 +1,11 @@
-// The edges of the window's tokens. All of one colour share a path, so thousands cost little.
+// The edges of the window's tokens, each from its head. Where they are too many for arrowheads, all
+// of one colour share a path, so thousands cost little.
 const ARC_BASE = 96; // pixels from the top
 const ARC_RISE = 118;
 const DROPPED_BASE = 152;
 const DROPPED_FALL = 34;
 const LEAST_LABEL_STEP = 11;
+const LEAST_ARROW_STEP = 4;
 const PIXELS_PER_NUMBER = 70;
 const LONGEST_LABEL = 9;
 const STUB = 14; // an edge that leaves the window is cut this short, and its head is named
@@ -16,9 +18,9 @@ function arcLayout(pane) {
 
   function arc(token, head, base, rise) {
     if (head === token) return "";
-    if (head < first || head > last) return `M${x(token)},${base}v${-Math.sign(rise) * STUB}`;
+    if (head < first || head > last) return `M${x(token)},${base - Math.sign(rise) * STUB}V${base}`;
     const top = Math.round(base - rise * Math.sqrt(Math.abs(head - token) / count));
-    return `M${x(token)},${base}C${x(token)},${top} ${x(head)},${top} ${x(head)},${base}`;
+    return `M${x(head)},${base}C${x(head)},${top} ${x(token)},${top} ${x(token)},${base}`;
   }
 
   return { first, last, step, x, arc };
@@ -31,7 +33,11 @@ function drawArcLabels(svg, heads, { first, last, step, x }) {
     }
     return;
   }
-  const label = (token) => [...tokenLabel(token)].slice(0, LONGEST_LABEL).join("");
+  function label(token) {
+    const letters = [...tokenLabel(token)];
+    return letters.length > LONGEST_LABEL ? `${letters.slice(0, LONGEST_LABEL - 1).join("")}\u2026` : letters.join("");
+  }
+
   for (let token = first; token <= last; token++) {
     add(svg, "text", { transform: `translate(${x(token) - 3},${ARC_BASE + 6}) rotate(62)` }, label(token));
     if (heads[token] >= first && heads[token] <= last) continue;
@@ -46,14 +52,14 @@ function drawArcs(pane) {
   const { heads, layer } = pane;
   const classOf = pane.colouring(layer);
   const compared = pane.comparedWith(layer).heads;
-  const paths = { dropped: "", kept: "", changed: "", renamed: "", inserted: "", other: "", previous: "", copy: "", root: "", focus: "" };
+  const paths = { dropped: [], kept: [], changed: [], renamed: [], inserted: [], other: [], previous: [], copy: [], root: [] };
   for (let token = layout.first; token <= layout.last; token++) {
     const name = classOf(token);
-    paths[name] += layout.arc(token, heads[token], ARC_BASE, ARC_RISE);
-    if (name === "changed") paths.dropped += layout.arc(token, compared[token], DROPPED_BASE, -DROPPED_FALL);
+    paths[name].push(layout.arc(token, heads[token], ARC_BASE, ARC_RISE));
+    if (name === "changed") paths.dropped.push(layout.arc(token, compared[token], DROPPED_BASE, -DROPPED_FALL));
   }
   svg.replaceChildren();
-  for (const [name, d] of Object.entries(paths)) add(svg, "path", { d, class: name });
+  for (const [name, edges] of Object.entries(paths)) addEdges(svg, name, edges, layout.step >= LEAST_ARROW_STEP);
   drawArcLabels(svg, heads, layout);
 }
 
@@ -62,8 +68,8 @@ function drawFocusedArcs(pane) {
   const { first, last, arc } = arcLayout(pane);
   const tokens = [...patternEdges(pane), shownToken()];
   const inside = tokens.filter((token) => token !== null && token >= first && token <= last);
-  const d = inside.map((token) => arc(token, pane.heads[token], ARC_BASE, ARC_RISE)).join("");
-  pane.part("arcs").querySelector(".focus").setAttribute("d", d);
+  for (const path of pane.part("arcs").querySelectorAll(".focus")) path.remove();
+  addEdges(pane.part("arcs"), "focus", inside.map((token) => arc(token, pane.heads[token], ARC_BASE, ARC_RISE)));
 }
 
 function listenToArcs(pane) {

@@ -17,6 +17,13 @@ function add(parent, tag, attributes = {}, text = "") {
   return parent.appendChild(element);
 }
 
+// A path has one arrowhead, so each edge that gets one is a path of its own.
+function addEdges(svg, name, edges, withArrows = true) {
+  for (const d of withArrows ? edges : [edges.join("")]) {
+    if (d) add(svg, "path", withArrows ? { d, class: name, "marker-end": "url(#arrow)" } : { d, class: name });
+  }
+}
+
 // A layer's row has each token's distance from its head, or null for the head of the layer before.
 function headsFrom(offsets) {
   const layers = [];

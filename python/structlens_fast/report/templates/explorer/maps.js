@@ -3,6 +3,7 @@ const LEFT = 40;
 const TOP = 6;
 const SIDE = 250;
 const BOTTOM = TOP + SIDE;
+const WIDEST_PANEL = 440; // pixels
 const MOST_TICKS = 8;
 const VIRIDIS = [[68, 1, 84], [59, 82, 139], [33, 145, 140], [94, 201, 98], [253, 231, 37]];
 const fixed = (value) => (value === null ? "not computed" : value.toFixed(4));
@@ -72,14 +73,15 @@ function addBorders(svg, islands, width, height) {
 }
 
 // Rows are the layer on show, and columns the layer that it is compared with.
-function drawHeatMap(metric, matrix, islands) {
-  const svg = addPanel(metric.title, `map-${metric.name}`, isDiff ? "layer of the last model" : "layer", matrix[0].length);
+// A control's map has the scale of the `values` of all runs, and no edges to show.
+function drawHeatMap(metric, matrix, islands, values, control = null) {
+  const title = control ? `${metric.title}, ${control}` : metric.title;
+  const svg = addPanel(title, `${control ?? "map"}-${metric.name}`, isDiff ? "layer of the last model" : "layer", matrix[0].length);
   const width = SIDE / matrix[0].length;
   const height = SIDE / matrix.length;
   for (const tick of ticks(matrix.length)) {
     add(svg, "text", { x: LEFT - 5, y: BOTTOM - (tick + 0.5) * height + 4, "text-anchor": "end" }, tick);
   }
-  const values = matrix.flat().filter((value) => value !== null);
   const high = values.reduce((a, b) => Math.max(a, b), values[0] ?? 1);
   const low = values.reduce((a, b) => Math.min(a, b), high - 0.01);
   const shares = matrix.map((row) => row.map((value) => (value === null ? null : (value - low) / (high - low))));
@@ -88,7 +90,7 @@ function drawHeatMap(metric, matrix, islands) {
   add(svg, "text", { x: 312, y: TOP + 9 }, high.toFixed(2));
   add(svg, "text", { x: 312, y: BOTTOM }, low.toFixed(2));
   addBorders(svg, islands, width, height);
-  add(svg, "rect", { class: "cursor", width, height });
+  if (!control) add(svg, "rect", { class: "cursor", width, height });
 
   const cellAt = ({ x, y }) => [Math.floor((BOTTOM - y) / height), Math.floor((x - LEFT) / width)];
   showTips(svg, (pointer) => {
@@ -99,16 +101,16 @@ function drawHeatMap(metric, matrix, islands) {
   });
   image.onclick = (event) => {
     const [layer, against] = cellAt(pointerIn(svg, event));
-    if (matrix[layer]?.[against] === undefined) return;
+    if (control || matrix[layer]?.[against] === undefined) return;
     byId("tip").hidden = true;
     change({ layer, against, colour: isDiff ? "model" : "change" });
     byId("panes").scrollIntoView({ block: "nearest" });
   };
 }
 
-function drawInfluence(similarity, bands) {
+function drawInfluence(similarity, bands, control = null) {
   const blocks = data.runs[0].layers - 1;
-  const svg = addPanel("Influence", "influence", "block", blocks);
+  const svg = addPanel(control ? `Influence, ${control}` : "Influence", `${control ? `${control}-` : ""}influence`, "block", blocks);
   const step = SIDE / blocks;
   const curves = data.metrics.map(({ name }) =>
     similarity[name].slice(1).map((row, block) => (row[block] === null ? null : 1 - row[block])));
@@ -136,8 +138,18 @@ function drawPanels() {
   ifChanged(byId("panels"), [view.run, view.mean ? null : sample.index], () => {
     const { similarity, islands } = (view.mean ? data : sample).maps[view.run];
     byId("panels").replaceChildren();
-    for (const metric of data.metrics) drawHeatMap(metric, wholeMatrix(similarity[metric.name]), islands[metric.name]);
+    const controls = Object.entries(view.mean ? (data.controls ?? {}) : {});
+    // With controls, a row of panels is one metric in every run.
+    byId("panels").style.maxWidth = controls.length ? `${(controls.length + 1) * WIDEST_PANEL}px` : "";
     if (!isDiff) drawInfluence(similarity, view.mean ? data.bands : {});
+    for (const [name, control] of controls) drawInfluence(control.similarity, control.bands, name);
+    for (const metric of data.metrics) {
+      const runs = [[null, { similarity, islands }], ...controls];
+      const values = runs.flatMap(([, run]) => run.similarity[metric.name].flat()).filter((value) => value !== null);
+      for (const [name, run] of runs) {
+        drawHeatMap(metric, wholeMatrix(run.similarity[metric.name]), run.islands[metric.name], values, name);
+      }
+    }
   });
   const column = isDiff ? panes[1].layer : (view.against ?? Math.max(view.layer - 1, 0));
   for (const cursor of document.querySelectorAll(".cursor")) {

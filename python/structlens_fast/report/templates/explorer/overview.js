@@ -37,7 +37,16 @@ function placeWindow(pane, first, last) {
   style.width = percent(last - first + 1, sample.length);
 }
 
+function labelLayers(pane) {
+  const count = pane.trees.length;
+  pane.part("levels").replaceChildren();
+  for (const layer of new Set([0, Math.floor((count - 1) / 2), count - 1])) {
+    add(pane.part("levels"), "span", {}, `layer ${layer}`).style.bottom = percent(layer + 0.5, count);
+  }
+}
+
 function drawOverview(pane) {
+  labelLayers(pane);
   const canvas = pane.element.querySelector("canvas");
   const columns = clamp(canvas.clientWidth, 1, sample.length);
   const chosenPair = isDiff && view.against !== null ? view.layer : null;

@@ -16,14 +16,16 @@ function copyDrawing(from, into) {
 function copyText(pane, into) {
   const frame = pane.part("scroller").getBoundingClientRect();
   const sheet = pane.part("sheet").getBoundingClientRect();
+  if (sample.image) copyImage(pane, into);
   for (const span of pane.spans) {
+    if (sample.image && span.className !== "extra") continue;
     const box = boxOf(span);
     if (box.bottom < frame.top || box.top > frame.bottom) continue;
     const x = box.left - sheet.left;
     const y = box.top - sheet.top;
     const isOutlined = "role" in span.dataset || "pattern" in span.dataset;
     const outline = isOutlined ? themeColour("ink") : "none";
-    const fill = span.className === "kept" ? "none" : themeColour(span.className);
+    const fill = ["kept", "extra"].includes(span.className) ? "none" : themeColour(span.className);
     add(into, "rect", { x, y, width: box.width, height: box.height, rx: 3, fill, "fill-opacity": 0.27, stroke: outline });
     const letters = span.textContent.trim();
     if (!letters) continue;
@@ -39,6 +41,7 @@ function copyText(pane, into) {
 
 function viewAsSvg() {
   const root = document.createElementNS(SVG, "svg");
+  root.appendChild(byId("arrow").parentNode.cloneNode(true));
   add(root, "rect", { width: "100%", height: "100%", fill: themeColour("paper") });
   const { fontFamily, fontSize } = getComputedStyle(document.body);
   const drawing = add(root, "g", { "font-family": fontFamily, "font-size": fontSize, fill: themeColour("ink") });
@@ -49,13 +52,14 @@ function viewAsSvg() {
     const { clientWidth, clientHeight, scrollTop } = pane.part("scroller");
     const heading = `${pane.part("name").textContent}: ${pane.part("changes").textContent}`;
     add(drawing, "text", { x: x + 4, y: 18, "font-size": 12 }, heading);
-    copyDrawing(arcs, add(drawing, "svg", { x, y: HEADING_HEIGHT, width: arcs.clientWidth, height: arcs.clientHeight }));
-    const y = HEADING_HEIGHT + arcs.clientHeight;
+    const frame = { x, y: HEADING_HEIGHT, width: arcs.clientWidth, height: arcs.clientHeight };
+    if (!sample.image) copyDrawing(arcs, add(drawing, "svg", frame));
+    const y = HEADING_HEIGHT + (sample.image ? 0 : arcs.clientHeight);
     const viewBox = [0, scrollTop, clientWidth, clientHeight].join(" ");
     const text = add(drawing, "svg", { x, y, width: clientWidth, height: clientHeight, viewBox });
     copyText(pane, text);
     copyDrawing(pane.part("links"), text);
-    x += arcs.clientWidth + PANE_GAP;
+    x += Math.max(arcs.clientWidth, clientWidth) + PANE_GAP;
     height = y + clientHeight;
   }
   const legend = add(drawing, "text", { x: 4, y: height + 18, "font-size": 12 });

@@ -21,6 +21,7 @@ function writeText(pane) {
     return span;
   });
   pane.part("text").replaceChildren(text);
+  if (sample.image) placePatches(pane);
 }
 
 // Sets a data attribute on these tokens alone. `values` holds pairs of a token and its value.
@@ -55,7 +56,7 @@ function drawText(pane, matches) {
   const classOf = pane.colouring(pane.layer);
   pane.spans.forEach((span, index) => {
     const name = classOf(pane.pageStart + index);
-    if (span.className !== name) span.className = name;
+    if (span.className !== name && !sample.image) span.className = name;
   });
   const flagged = (tokens) => tokens.map((token) => [token, ""]);
   ifChanged(pane.part("sheet"), [sample.index, pageStart(), view.find, view.pattern], () => {
@@ -81,8 +82,10 @@ function boxOf(span) {
 function linkPath(pane, token, head) {
   if (token === head || !spanOf(pane, token) || !spanOf(pane, head)) return "";
   const sheet = pane.part("sheet").getBoundingClientRect();
-  const [from, to] = [token, head].map((each) => boxOf(spanOf(pane, each)));
+  const [from, to] = [head, token].map((each) => boxOf(spanOf(pane, each)));
   const x = (box) => box.left + box.width / 2 - sheet.left;
+  const y = (box) => box.top + box.height / 2 - sheet.top;
+  if (sample.image) return `M${x(from)},${y(from)}L${x(to)},${y(to)}`;
   const startY = (to.top > from.bottom ? from.bottom : from.top) - sheet.top;
   const endY = (to.bottom < from.top ? to.bottom : to.top) - sheet.top;
   const isOneLine = Math.abs(from.top - to.top) < from.height / 2;
@@ -103,7 +106,7 @@ function drawLinks(pane) {
   ];
   const compared = pane.comparedWith(pane.layer).heads;
   const moved = own.filter((each) => view.colour !== "kind" && compared[each] !== heads[each]);
-  const paths = (tokens, tree) => tokens.map((each) => linkPath(pane, each, tree[each])).join("");
+  const paths = (tokens, tree) => tokens.map((each) => linkPath(pane, each, tree[each]));
   const drawn = {
     child: paths(children.slice(0, MOST_LINKS), heads),
     dropped: paths(moved, compared),
@@ -111,7 +114,8 @@ function drawLinks(pane) {
   };
   markTokens(pane, "role", roles);
   pane.part("links").replaceChildren();
-  for (const [name, d] of Object.entries(drawn)) add(pane.part("links"), "path", { d, class: name });
+  if (sample.image) drawPatchEdges(pane);
+  for (const [name, edges] of Object.entries(drawn)) addEdges(pane.part("links"), name, edges);
 }
 
 // Scrolls the text, and not the page.
