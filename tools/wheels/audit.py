@@ -55,7 +55,8 @@ def windows_faults(module: Path, target: Target) -> Iterator[str]:
 
 
 def macos_faults(module: Path, target: Target) -> Iterator[str]:
-    binary = lief.MachO.parse(module).take(0)
+    architectures = lief.MachO.parse(module)
+    (binary,) = architectures
     if binary.header.cpu_type.name.lower() != target.platform.machine:
         yield f"is built for {binary.header.cpu_type.name}"
     if tuple(binary.build_version.minos[:2]) > MACOS:
