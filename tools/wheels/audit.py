@@ -18,6 +18,8 @@ GLIBC_LIBRARY = re.compile(r"lib(c|m|dl|pthread)\.so\.\d|ld-linux-[\w-]+\.so\.\d
 # The "api-ms-win-crt" libraries are the C runtime that is part of Windows 10 and later.
 WINDOWS_LIBRARY = re.compile(r"(kernel32|api-ms-win-crt-[\w-]+|python3\d+t?)\.dll", re.IGNORECASE)
 MACOS_LIBRARY = "/usr/lib/libSystem.B.dylib"
+
+MACOS_LOOKUP_AT_LOAD = -2
 PYTHON_SYMBOL = re.compile(r"_*Py")
 
 
@@ -67,10 +69,11 @@ def macos_faults(module: Path, target: Target) -> Iterator[str]:
             and library.name != MACOS_LIBRARY
         ):
             yield f"needs {library.name}"
-    for symbol in binary.imported_symbols:
+    for binding in binary.bindings:
         # Linking lets any symbol stay undefined, since Python's are found when the module loads.
-        if symbol.library is None and not PYTHON_SYMBOL.match(symbol.name):
-            yield f"needs the symbol {symbol.name}"
+        is_undefined = binding.library_ordinal == MACOS_LOOKUP_AT_LOAD
+        if is_undefined and not PYTHON_SYMBOL.match(binding.symbol.name):
+            yield f"needs the symbol {binding.symbol.name}"
     if f"_{ENTRY_POINT}" not in [symbol.name for symbol in binary.exported_symbols]:
         yield f"does not export {ENTRY_POINT}"
     if not binary.has_code_signature:

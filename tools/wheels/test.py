@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tools.wheels.targets import ROOT, WORK, Target, chosen_targets
+from tools.wheels.targets import ROOT, Target, chosen_targets
 
 TESTS = ["tests/trees", "tests/compat", "tests/runs/test_without_torch.py"]
 REQUIREMENTS = ["pytest", "scipy", "networkx", "apted", "six", "lxml", "rapidfuzz"]
@@ -74,14 +74,15 @@ def outcome_of_tests(target: Target) -> str:
         return "not run: this machine has no emulator for it"
     environment = {
         **os.environ,
-        "WINEPREFIX": str(WORK / "wine"),
         "WINEDEBUG": "-all",
         # NumPy 2 calls functions that wine's C runtime lacks, and conda-forge's has.
         "WINEDLLOVERRIDES": "ucrtbase=n,b",
     }
-    with tempfile.TemporaryDirectory() as name:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
         folder = Path(name)
         environment["PYTHONPATH"] = str(folder / "packages")
+        # It links to the root folder, so in the checkout it would send the sdist's search there.
+        environment["WINEPREFIX"] = str(folder / "wine")
         install(target, folder / "packages")
         shutil.copytree(ROOT / "tests", folder / "tests")
         shutil.copy(ROOT / "pyproject.toml", folder)
