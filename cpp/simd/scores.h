@@ -22,7 +22,7 @@ struct ScoreLanes {
     for (size_t lane = 0; lane < kLanes; ++lane) nodes[lane] = T(lane);
     nodes += T(int32_t(at));
     const V none = V{} - kInfinity<T>;
-    const V scores = (nodes == T(skipped.a)) | (nodes == T(skipped.b)) ? none : load<V>(row + at);
+    const V scores = ((nodes == T(skipped.a)) | (nodes == T(skipped.b))) ? none : load<V>(row + at);
     invalid = scores < kInfinity<T> ? invalid : V{} + 1;
     return scores < kInfinity<T> ? scores : none;
   }

@@ -16,6 +16,11 @@ from tools.wheels.targets import DIST, ROOT, WORK, Target, chosen_targets
 ZIG = Path(ziglang.__file__).with_name("zig")
 SOURCE = WORK / "source"
 
+# Zig turns -O3 into -O2, and keeps a frame pointer, which only macOS requires. Without aligned
+# loops, forward trees take a tenth longer.
+OPTIMISATION = "-Xclang -O3 -falign-loops=64"
+NO_FRAME_POINTER = " -fomit-frame-pointer"
+
 
 def run_module(*arguments: object) -> None:
     subprocess.run([sys.executable, "-m", *map(str, arguments)], check=True)
@@ -64,6 +69,7 @@ def build_wheel(target: Target) -> None:
         "CMAKE_CXX_COMPILER": zig_tool(
             f"c++-{platform.name}", "c++", "-target", platform.zig_target
         ),
+        "CMAKE_CXX_FLAGS": OPTIMISATION + ("" if platform.system == "Darwin" else NO_FRAME_POINTER),
         "CMAKE_AR": zig_tool("ar", "ar"),
         "CMAKE_RANLIB": zig_tool("ranlib", "ranlib"),
         "DOTPROD_OPTION": "-mcpu=generic+v8_2a+dotprod",
