@@ -17,7 +17,7 @@ from rich.console import Console
 from rich.text import Text
 
 from structlens_fast._types import JsonObject
-from structlens_fast.feedback import Progress, printable
+from structlens_fast.feedback import WHOLE_RUN, Progress, printable
 from structlens_fast.report.tables import Cell, Table, shown
 from structlens_fast.runs import distributed
 from structlens_fast.studies.base import Result
@@ -41,14 +41,17 @@ def progress_bars() -> Iterator[Progress]:
     bars = rich.progress.Progress(console=console, transient=True, disable=not shows_bars)
     tasks: dict[str, rich.progress.TaskID] = {}
     next_line = time.monotonic()
+    in_all = ""
 
     def update(stage: str, done: int, total: int) -> None:
-        nonlocal next_line
+        nonlocal next_line, in_all
         if stage not in tasks:
             tasks[stage] = bars.add_task(stage)
         bars.update(tasks[stage], completed=done, total=total)
-        if not console.is_terminal and time.monotonic() >= next_line and stage != "layers":
-            say(f"{stage}: {done} of {total}")
+        if stage == WHOLE_RUN:
+            in_all = f" ({done}% of {WHOLE_RUN})"
+        elif not console.is_terminal and time.monotonic() >= next_line and stage != "layers":
+            say(f"{stage}: {done} of {total}{in_all}")
             next_line = time.monotonic() + _SECONDS_BETWEEN_LOG_LINES
 
     with bars:

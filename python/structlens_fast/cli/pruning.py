@@ -3,7 +3,7 @@
 import re
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -16,7 +16,16 @@ from structlens_fast.runs import distributed
 from structlens_fast.runs.atomic_write import check_target, staged_file
 from structlens_fast.runs.run import Run
 from structlens_fast.studies.pruning.folder import PRUNED_FOLDER
-from structlens_fast.studies.pruning.report import pruning_tables, series_figure, series_table
+from structlens_fast.studies.pruning.plan import USUAL_RATIO, Plan, as_blocks, ascending_counts
+from structlens_fast.studies.pruning.report import (
+    advice_tables,
+    pruning_tables,
+    series_figure,
+    series_table,
+)
+
+if TYPE_CHECKING:
+    from structlens_fast.studies.pruning.calibration import CalibrationText
 
 _FIGURE = "quality.png"
 _SIGNATURE = f"{PROGRAM} prune"
@@ -62,7 +71,11 @@ def prune(
     *,
     model: options.Model,
     calibration: options.Source,
-    out: Annotated[Path, Option(help="A new folder for the checkpoint.")],
+    out: Annotated[Path | None, Option(help="A new folder for the checkpoint.")] = None,
+    dry_run: Annotated[
+        bool,
+        Option("--dry-run", help="Only print each block's cost, and the run's time and memory."),
+    ] = False,
     pruning: Pruning,
     count: Annotated[
         str | None, Option(help="The number of blocks to remove, or several, such as 2,4,6.")
@@ -74,11 +87,20 @@ def prune(
     common: options.Common,
 ) -> None:
     """Remove blocks, repair the rest, and save a standard checkpoint."""
-    if not distributed.is_leader() and not pruning.heal_tokens:  # which alone is shared
+    is_shared = pruning.heal_tokens and not dry_run
+    if not distributed.is_leader() and not is_shared:
         return
     removed = _numbers(blocks, "blocks")
     kept = _numbers(keep, "blocks")
     counts = _numbers(count, "counts") or []
+    if dry_run:
+        if are_images([calibration], model, common):
+            raise ValueError("a dry run measures the loss on text; `analyze` takes images")
+        source = _text(calibration, pruning.samples, pruning.max_tokens, reading, common)
+        _advise(model, source, _plans(pruning, counts, removed, kept), common)
+        return
+    if out is None:
+        raise ValueError("give --out, a new folder for the checkpoint, or else --dry-run")
     is_series = len(counts) > 1
     if not is_series:
         check_target(out, PRUNED_FOLDER, overwrite)
@@ -114,6 +136,54 @@ def prune(
     else:
         output.print_tables(pruning_tables(pruned.timed_record))
     output.say(f"The model is in {out}")
+
+
+def _text(
+    source: str, samples: int | None, tokens: int, reading: options.Reading, common: options.Common
+) -> "CalibrationText":
+    from structlens_fast.models.text.tokenizer import PromptOptions
+    from structlens_fast.studies.pruning.calibration import CalibrationText
+
+    return CalibrationText(
+        texts=read_texts(read_to_fit(source, reading.field, common.seed), common.seed),
+        samples=samples,
+        prompt_options=PromptOptions(chat_options=reading.chat_options, max_tokens=tokens),
+        seed=common.seed,
+    )
+
+
+def _plans(
+    pruning: Pruning, counts: list[int], removed: list[int] | None, kept: list[int] | None
+) -> list[Plan]:
+    """Build the plans of a dry run, which need not say how many blocks are to go."""
+    is_open = not counts and removed is None and pruning.max_kl is None and pruning.ratio is None
+    return [
+        Plan(
+            ratio=USUAL_RATIO if is_open else pruning.ratio,
+            count=count,
+            metric=pruning.metric,
+            repair=pruning.repair,
+            own_text=pruning.own_text,
+            blocks=None if removed is None else as_blocks(removed),
+            keep=as_blocks(kept or ()),
+            max_kl=pruning.max_kl,
+            heal_tokens=pruning.heal_tokens,
+        )
+        for count in ascending_counts(counts or None)
+    ]
+
+
+def _advise(
+    model: str, source: "CalibrationText", plans: list[Plan], common: options.Common
+) -> None:
+    from structlens_fast.studies.pruning.advice import advise
+
+    with distributed.alone(), output.progress_bars() as progress:
+        advice = advise(common.open(model), source, plans, Run(None, common.threads, progress))
+    if common.as_json:
+        output.print_json(advice)
+    else:
+        output.print_tables(advice_tables(advice))
 
 
 def _is_our_figure(path: Path) -> bool:
@@ -188,24 +258,19 @@ def compare(
     common: options.Common,
 ) -> None:
     """Prune by each metric in memory, and print the paper's Tables 5 and 6."""
-    from structlens_fast.models.text.tokenizer import PromptOptions
     from structlens_fast.studies.pruning import compare as study
-    from structlens_fast.studies.pruning.calibration import CalibrationText
     from structlens_fast.studies.scoring.task import ScoringOptions
 
     ratios = [float(ratio) for ratio in options.split_commas(prunings.ratio) or _PAPERS_RATIOS]
     metrics = options.split_commas(prunings.metric) or study.COMPARED
     plans = study.plans_for(ratios, metrics, with_repair=prunings.repair)
     run = Run(out, common.threads)
-    calibration = CalibrationText(
-        texts=read_texts(
-            read_to_fit(prunings.calibration, reading.field, common.seed), common.seed
-        ),
-        samples=prunings.calibration_samples,
-        prompt_options=PromptOptions(
-            chat_options=reading.chat_options, max_tokens=prunings.calibration_tokens
-        ),
-        seed=common.seed,
+    calibration = _text(
+        prunings.calibration,
+        prunings.calibration_samples,
+        prunings.calibration_tokens,
+        reading,
+        common,
     )
     scoring_options = ScoringOptions(
         **asdict(scoring), seed=common.seed, chat_options=reading.chat_options

@@ -61,9 +61,13 @@ class TokenIds:
         return cls(ids.tolist(), was_masked)
 
 
+def bundled_text(name: str) -> str:
+    return resources.files(__package__).joinpath(f"{name}.txt").read_text(encoding="utf-8")
+
+
 def sample_text() -> str:
     """Return the bundled sample text, an essay of about 1,500 tokens."""
-    return resources.files(__package__).joinpath("sample.txt").read_text(encoding="utf-8")
+    return bundled_text("sample")
 
 
 def _looks_like_a_path(text: str) -> bool:

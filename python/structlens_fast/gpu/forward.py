@@ -16,6 +16,7 @@ from structlens_fast.feedback import notice
 from structlens_fast.gpu.batch import Trees
 from structlens_fast.gpu.plain import plain_trees
 
+_LEAST_CAPABILITY = (8, 0)
 _TRIAL_TOKENS = 150
 _TRIAL_WIDTH = 320
 _TRIAL_OFFSET = 8
@@ -47,7 +48,14 @@ def _can_fuse(states: torch.Tensor) -> bool:
     is_interpreted = os.environ.get("TRITON_INTERPRET") == "1"
     if os.environ.get("STRUCTLENS_FAST_TRITON") == "0" or states.dtype == torch.float64:
         return False
-    return (states.is_cuda or is_interpreted) and triton_works(states.device, states.dtype)
+    return (is_interpreted or suits_triton(states.device)) and triton_works(
+        states.device, states.dtype
+    )
+
+
+def suits_triton(device: torch.device) -> bool:
+    """Tell whether Triton would use a device's tensor cores. On a T4 it would not."""
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= _LEAST_CAPABILITY
 
 
 @cache

@@ -24,6 +24,7 @@ class Edits:
 
     def __init__(self) -> None:
         self._log: list[_Change] = []
+        self._parked: dict[torch.Tensor, torch.device] = {}
 
     def set(self, owner: object, name: str, value: object) -> None:
         # A method comes from the class, so undoing means deleting the instance's own.
@@ -40,17 +41,34 @@ class Edits:
     @contextmanager
     def suspended(self) -> Iterator[None]:
         """Undo the edits for the length of a `with` block. This is only for edits of weights."""
+        self._unpark()
         with Edits() as again:
             for change in reversed(self._log):
                 again.set(change.owner, change.name, change.earlier)
             yield
 
+    def park(self) -> None:
+        """Move the replaced weights off their device, until they are needed or given up."""
+        for change in self._log:
+            weight = change.earlier
+            if isinstance(weight, torch.nn.Parameter) and weight not in self._parked:
+                self._parked[weight] = weight.device
+                weight.data = weight.data.cpu()
+
+    def _unpark(self) -> None:
+        while self._parked:
+            weight, device = self._parked.popitem()
+            weight.data = weight.data.to(device, copy=True)
+
     def keep(self) -> None:
-        self._log.clear()
+        self._log.clear()  # first, so that each weight is freed as soon as it is back
+        self._unpark()  # another model may share them
 
     def hand_to(self, other: Edits) -> None:
         """Move these edits into the log of `other`, which then keeps or undoes them."""
         other._log += self._log
+        other._parked |= self._parked
+        self._parked.clear()
         self.keep()
 
     def __enter__(self) -> Edits:
@@ -63,6 +81,7 @@ class Edits:
                 delattr(change.owner, change.name)
             else:
                 setattr(change.owner, change.name, change.earlier)
+        self._unpark()  # last, when the new weights have made room
 
 
 @contextmanager

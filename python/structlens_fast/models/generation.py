@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -14,7 +15,8 @@ from structlens_fast.feedback import Progress
 from structlens_fast.models.predictor import Predictor, Step
 from structlens_fast.models.types import Ids, Windows
 
-_SAMPLING_BATCH = 32
+OWN_TEXT = "the model's own text"
+SAMPLING_BATCH = 40
 _LOSS_ROWS = 256  # tokens whose logits are widened to float32 at once
 
 
@@ -91,21 +93,29 @@ def _draw_tokens(logits: torch.Tensor, uniform: torch.Tensor) -> Ids:
     return torch.count_nonzero(cumulative < thresholds, dim=-1).tolist()
 
 
+def _sampling_batches(starts: Windows) -> Iterator[list[int]]:
+    """Group the indices of starts that are equally long."""
+    by_length = sorted(range(len(starts)), key=lambda index: len(starts[index]))
+    for _, group in itertools.groupby(by_length, key=lambda index: len(starts[index])):
+        indices = list(group)
+        yield from (indices[batch] for batch in slices(len(indices), SAMPLING_BATCH))
+
+
 def sampled_continuations(
     predictor: Predictor, starts: Windows, length: int, seed: int, progress: Progress
 ) -> list[Ids]:
-    """Continue each of the equally long `starts` by `length` tokens, at temperature 1."""
+    """Continue each of the `starts` by `length` tokens, at temperature 1."""
     uniform = np.random.default_rng(seed).random((len(starts), length), np.float32)
-    batches = slices(len(starts), _SAMPLING_BATCH)
-    rows: list[Ids] = []
+    batches = list(_sampling_batches(starts))
+    rows: dict[int, Ids] = {}
     for done, batch in enumerate(batches):
-        current = predictor.read(starts[batch], 1, keep=True)
+        current = predictor.read([starts[index] for index in batch], 1, keep=True)
         for at in range(length):
             tokens = _draw_tokens(current.logits[:, -1], torch.from_numpy(uniform[batch, at]))
             current = predictor.extend(current, [[token] for token in tokens])
-            progress("the model's own text", done * length + at + 1, len(batches) * length)
-        rows += current.rows
-    return rows
+            progress(OWN_TEXT, done * length + at + 1, len(batches) * length)
+        rows.update(zip(batch, current.rows, strict=True))
+    return [rows[index] for index in range(len(starts))]
 
 
 def cache_bytes_per_token(predictor: Predictor, ids: Ids) -> int | None:

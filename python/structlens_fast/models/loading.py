@@ -307,6 +307,8 @@ def _auto_class_name(config: transformers.PreTrainedConfig) -> str:
 def _placement(device: str | None) -> str:
     if device is None and "LOCAL_RANK" in os.environ and torch.cuda.is_available():
         return f"cuda:{int(os.environ['LOCAL_RANK']) % torch.cuda.device_count()}"
+    if device in (None, "auto") and torch.backends.mps.is_available():
+        return "mps"
     if device in (None, "auto"):
         return "auto" if torch.accelerator.is_available() else "cpu"
     try:
@@ -321,6 +323,8 @@ def _load_model(name: str, loading: Loading, needs_head: bool) -> tuple[Model, t
     placement = _placement(loading.device)
     default_dtype = "float32" if placement == "cpu" else "auto"
     dtype = dtype_name(loading.dtype or default_dtype)
+    # Converting weights while loading them onto MPS can crash (transformers issue 48029).
+    is_for_mps = placement.startswith("mps")
     trust = loading.trust_remote_code
     config = _load_config(name, loading)
     class_name = _auto_class_name(config)
@@ -331,11 +335,13 @@ def _load_model(name: str, loading: Loading, needs_head: bool) -> tuple[Model, t
         model, report = getattr(transformers, class_name).from_pretrained(
             name,
             dtype=dtype,
-            device_map=placement,
+            device_map="cpu" if is_for_mps else placement,
             trust_remote_code=trust,
             revision=loading.revision,
             output_loading_info=True,
         )
+        if is_for_mps:
+            model.to(placement)
     # transformers fills missing weights at random, which would give confident nonsense.
     unused = ("pooler",) if needs_head else ("pooler", "lm_head", "embed_out")
     missing = [key for key in report["missing_keys"] if not any(part in key for part in unused)]

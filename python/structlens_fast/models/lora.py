@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING
 
 import torch
+from torch.utils.checkpoint import checkpoint
 from transformers.pytorch_utils import Conv1D
 
 from structlens_fast.about import needs_extra
@@ -43,17 +45,13 @@ class Adapters:
             for layer in self._layers:
                 layer.enable_adapters(True)
 
-    def merge(self, edits: Edits, *, for_good: bool) -> None:
-        """Add the adapters to the base weights.
-
-        `for_good` frees each old weight, so cannot be undone.
-        """
+    def merge(self, edits: Edits, after_each: Callable[[], None]) -> None:
+        """Add the adapters to the base weights. `after_each` may free each replaced weight."""
         for layer in self._layers:
             base = layer.get_base_layer()
             merged = base.get_parameter("weight") + layer.get_delta_weight(_ADAPTER)
             edits.set_weight(base, "weight", merged)
-            if for_good:
-                edits.keep()
+            after_each()
 
 
 def _linear_maps(model: Model, holder: torch.nn.Module) -> dict[str, LinearMap]:
@@ -97,3 +95,12 @@ def adapted(
             peft.inject_adapter_in_model(config, holder, _ADAPTER)
         layers = [part for part in holder.modules() if isinstance(part, peft.tuners.lora.Linear)]
         yield Adapters(layers)
+
+
+@contextmanager
+def recomputing(blocks: Sequence[torch.nn.Module]) -> Iterator[None]:
+    """Run each block again in the backward pass, in place of keeping its activations."""
+    with Edits() as edits:
+        for block in blocks:
+            edits.set(block, "forward", partial(checkpoint, block.forward, use_reentrant=False))
+        yield

@@ -123,7 +123,7 @@ def _linear_updates(writer: Visit, visits: list[Visit], gain: float) -> list[Wei
     return [NormedProjection(norm, gain, Projection(writer.module, 1)), NormGains(norm, gain)]
 
 
-def _is_close(found: torch.Tensor, wanted: torch.Tensor) -> bool:
+def is_close(found: torch.Tensor, wanted: torch.Tensor) -> bool:
     return bool((found.float() - wanted).norm() <= _LOOSE_TOLERANCE * wanted.norm())
 
 
@@ -152,8 +152,8 @@ def _is_rms_norm(module: torch.nn.Module, width: int) -> bool:
     found = module(sample.to(weight)[None, None])[0, 0]
     with Edits() as edits:
         edits.set_weight(module, "weight", weight + 1)
-        is_additive = _is_close(gains_of(module), gains + 1)
-    return is_additive and _is_close(found, gains * sample / root_mean_square(sample))
+        is_additive = is_close(gains_of(module), gains + 1)
+    return is_additive and is_close(found, gains * sample / root_mean_square(sample))
 
 
 def _gain(module: torch.nn.Module, run: Callable[[], torch.Tensor]) -> float | None:
@@ -228,4 +228,4 @@ def _scale_the_output(
                 return False
             weight.set(values * scales, edits)
         run()
-    return _is_close(call.update, visit.output.flatten(0, -2).float() * scales)
+    return is_close(call.update, visit.output.flatten(0, -2).float() * scales)

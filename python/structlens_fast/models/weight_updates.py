@@ -62,6 +62,11 @@ class WeightUpdate:
     module: torch.nn.Module
     gain: float
 
+    @property
+    def feature_count(self) -> int:
+        """The number of features that a correction reads, apart from a bias."""
+        raise NotImplementedError
+
     def _features(self, inputs: torch.Tensor, output: torch.Tensor) -> torch.Tensor:
         raise NotImplementedError
 
@@ -87,6 +92,10 @@ class Projection(WeightUpdate):
 
     module: LinearMap
 
+    @property
+    def feature_count(self) -> int:
+        return self.module.weight.shape[0 if isinstance(self.module, Conv1D) else 1]
+
     def _features(self, inputs: torch.Tensor, output: torch.Tensor) -> torch.Tensor:
         if self.module.bias is None:
             return _rows(inputs)
@@ -108,6 +117,10 @@ class NormedProjection(WeightUpdate):
     """An update of a linear layer before an RMS norm. It is exact up to each token's scale."""
 
     before: Projection
+
+    @property
+    def feature_count(self) -> int:
+        return self.before.feature_count
 
     def _features(self, inputs: torch.Tensor, output: torch.Tensor) -> torch.Tensor:
         return root_mean_square(_rows(inputs))
@@ -131,6 +144,10 @@ class NormedProjection(WeightUpdate):
 @dataclass(frozen=True)
 class NormGains(WeightUpdate):
     """An update of an RMS norm's gains. The correction is one number for each channel."""
+
+    @property
+    def feature_count(self) -> int:
+        return len(self.module.get_parameter("weight"))
 
     def _features(self, inputs: torch.Tensor, output: torch.Tensor) -> torch.Tensor:
         return _rows(inputs) / root_mean_square(_rows(inputs))
@@ -159,6 +176,11 @@ class Experts(WeightUpdate):
     """An update of routed experts. Their output is a weighted sum, so each gets the same map."""
 
     weights: tuple[OutputWeight, ...]
+
+    @property
+    def feature_count(self) -> int:
+        owner, name, axis = self.weights[0]
+        return owner.get_parameter(name).shape[axis]
 
     def _features(self, inputs: torch.Tensor, output: torch.Tensor) -> torch.Tensor:
         return _rows(output)

@@ -22,6 +22,7 @@ MAX_BATCH_TOKENS = 4096
 # To limit padding, a sample joins only if it has this share of the longest, less a few tokens.
 _LEAST_SHARE_OF_LONGEST = 0.8
 _FREE_PADDING = 16
+_NOT_ACCELERATORS = ("cpu", "meta")
 
 
 def plan_batches(lengths: Sequence[int], batch_size: int) -> list[Batch]:
@@ -50,7 +51,7 @@ def one_by_one(count: int) -> list[Batch]:
 
 
 def has_accelerator(model: Model) -> bool:
-    return model.device.type not in ("cpu", "meta")
+    return model.device.type not in _NOT_ACCELERATORS
 
 
 def window_batches(model: Model, windows: Windows) -> list[Batch]:

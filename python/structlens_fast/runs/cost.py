@@ -28,8 +28,8 @@ _EDIT_SECONDS_PER_NODE_PAIR = 2.5e-9  # at the size below; it grows with the fou
 _EDIT_MEASURED_NODES = 4096
 _EDIT_BYTES_PER_NODE_PAIR = 1.4
 
-_SECONDS_PER_MINUTE = 60
-_BYTES_PER_GIGABYTE = 1e9
+SECONDS_PER_MINUTE = 60
+BYTES_PER_GIGABYTE = 1e9
 _MINUTES_WORTH_A_NOTICE = 2
 
 
@@ -77,7 +77,7 @@ class Estimator:
         flops_per_second = _CORE_FLOPS * self.threads if is_on_cpu else _GPU_FLOPS
         seconds = self._flops(tokens, nodes) / flops_per_second
         seconds += self._kernel_seconds(nodes) / self.threads
-        return Cost(seconds / _SECONDS_PER_MINUTE, self._bytes(nodes) / _BYTES_PER_GIGABYTE)
+        return Cost(seconds / SECONDS_PER_MINUTE, self._bytes(nodes) / BYTES_PER_GIGABYTE)
 
     def _pairwise_products(self, tokens: int) -> int:
         """Count the multiplications that compare every token with every other, in every layer."""

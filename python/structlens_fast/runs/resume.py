@@ -85,12 +85,17 @@ def save_training_state(path: Path, state: JsonObject) -> None:
         torch.save(state, file)
 
 
-def load_training_state(path: Path, keys: tuple[str, ...], device: str = "cpu") -> JsonObject:
-    """Read what `save_training_state` wrote, which must have these `keys`."""
+def load_training_state(
+    path: Path, keys: tuple[str, ...], absent: JsonObject | None = None
+) -> JsonObject:
+    """Read onto the CPU what `save_training_state` wrote, which must have these `keys`.
+
+    `absent` has the values of those that earlier releases did not write.
+    """
     import torch
 
     try:
-        state = torch.load(path, map_location=device, weights_only=True)
+        state = (absent or {}) | torch.load(path, map_location="cpu", weights_only=True)
         return {key: state[key] for key in keys}
     except Exception as error:  # torch and zipfile raise several types
         raise ValueError(

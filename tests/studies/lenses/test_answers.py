@@ -61,7 +61,9 @@ def trained_start(tmp_path_factory):
 @pytest.fixture
 def unchosen(monkeypatch):
     """Every layer keeps all of its training."""
-    monkeypatch.setattr("structlens_fast.studies.lenses.run.keep_best", lambda *_: [1.0])
+    monkeypatch.setattr(
+        "structlens_fast.studies.lenses.run.keep_best", lambda *_: [1.0] * tiny.DEPTH
+    )
 
 
 def test_the_scores_are_each_stages_kl_on_the_held_out_text(start, trained_start, tmp_path):

@@ -8,6 +8,7 @@ import torch
 import structlens_fast as sl
 from structlens_fast.data.texts import sample_text
 from structlens_fast.feedback import Notice
+from structlens_fast.studies.lenses import groups
 from structlens_fast.studies.lenses import training as refinement
 from structlens_fast.studies.shared import training
 from tests import built, tiny
@@ -68,6 +69,25 @@ def test_an_interrupted_run_resumes_to_the_same_lens(trained, tmp_path, monkeypa
     scores = train(tmp_path, progress=lambda *update: seen.append(update))
     assert seen[0] == ("training", 7, 20)
     assert scores["tuned lens"] == pytest.approx(trained[1]["tuned lens"], abs=1e-6)
+
+
+def test_groups_of_layers_give_the_same_lens_and_resume(trained, tmp_path, monkeypatch):
+    seen = []
+
+    def interrupt_the_second_group(*update):
+        seen.append(update)
+        if update == ("training", 7, 20) and seen.count(update) == 2:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(training, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(groups, "MOST_BYTES_OF_A_GROUP", 60_000)
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path, progress=interrupt_the_second_group)
+    scores = train(tmp_path, progress=interrupt_the_second_group)
+    assert [done for stage, done, _ in seen if stage == "layers of the lens"] == [2, 4, 6]
+    assert seen.count(("training", 1, 20)) == 3
+    assert scores == {stage: pytest.approx(found, abs=1e-6) for stage, found in trained[1].items()}
+    torch.testing.assert_close(*(torch.load(x / "params.pt") for x in (tmp_path, trained[0])))
 
 
 def test_running_out_of_data_is_said(tmp_path):
@@ -145,6 +165,6 @@ def test_gradients_do_not_underflow_in_float16():
         translators = [torch.nn.Linear(32, 32, bias=False) for _ in range(lens.depth)]
         for translator in translators:
             torch.nn.init.eye_(translator.weight)
-        refinement._accumulate_gradients(lens, translators, windows)
+        refinement._accumulate_gradients(lens, range(lens.depth), translators, windows)
         gradients.append(translators[0].weight.grad)
     assert (gradients[1] - gradients[0]).norm() < 0.02 * gradients[0].norm()

@@ -39,10 +39,11 @@ class _Typical(NamedTuple):
     length: torch.Tensor
 
 
-def window_layers(lens: Lens, windows: Windows) -> Iterator[list[torch.Tensor]]:
-    """Yield each window's layers [tokens, width], in float32 on the device of the head."""
+def window_layers(lens: Lens, group: range, windows: Windows) -> Iterator[list[torch.Tensor]]:
+    """Yield each window's layers of the `group`, and its last, in float32 on the head's device."""
     for rows in batched_windows(lens.unembed.model, windows):
         layers = lens.states(rows)
+        layers = [layers[layer] for layer in (*group, lens.depth)]
         for row in range(len(rows)):
             yield [states[row].to(lens.unembed.device).float() for states in layers]
 
@@ -51,12 +52,12 @@ def _lengths(states: torch.Tensor) -> torch.Tensor:
     return states.norm(dim=-1, keepdim=True).clamp(min=LEAST_LENGTH)
 
 
-def closed_form(lens: Lens, windows: Windows, progress: Progress) -> list[Start]:
-    """Fit a ridge regression from each layer to the last layer."""
-    equations = [NormalEquations() for _ in range(lens.depth)]
+def closed_form(lens: Lens, group: range, windows: Windows, progress: Progress) -> list[Start]:
+    """Fit a ridge regression from each layer of the `group` to the last layer."""
+    equations = [NormalEquations() for _ in group]
     variance = torch.zeros(lens.width, device=lens.unembed.device)
     typical: list[_Typical] = []
-    for done, layers in enumerate(window_layers(lens, windows), start=1):
+    for done, layers in enumerate(window_layers(lens, group, windows), start=1):
         if not typical:
             typical = [_Typical(x.median(0).values, _lengths(x).median()) for x in layers]
         # The final norm discards length, so every target gets the same one.
@@ -70,7 +71,7 @@ def closed_form(lens: Lens, windows: Windows, progress: Progress) -> list[Start]
         progress("closed-form fit", done, len(windows))
     return [
         _solve(equations[layer], typical[layer].centre, typical[-1].centre, variance.sqrt())
-        for layer in range(lens.depth)
+        for layer in range(len(group))
     ]
 
 
@@ -81,7 +82,8 @@ def _solve(
     spread: torch.Tensor,
 ) -> Start:
     """Solve one layer's regression. The sums are centred, and their last input is 1."""
-    gram, cross = equations.in_float64()
+    # MPS has no float64.
+    gram, cross = ((x.cpu() if x.is_mps else x).double() for x in equations.take())
     count = gram[-1, -1]
     offset = gram[-1, :-1] / count
     target_offset = cross[-1] / count

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,15 +23,18 @@ from structlens_fast.models.text.windows import all_windows
 from structlens_fast.models.types import Dtype, ModelSource, TokenizerSource, Windows
 from structlens_fast.runs.atomic_write import staged_folder, write_json
 from structlens_fast.runs.run import fingerprint
-from structlens_fast.studies.lenses.closed_form import closed_form
+from structlens_fast.studies.lenses.closed_form import Start, closed_form
 from structlens_fast.studies.lenses.folder import (
+    CHECKPOINT,
     FORMAT_VERSION,
     LENS_FOLDER,
     RECORD,
     check_lens_target,
 )
+from structlens_fast.studies.lenses.groups import layers_at_once
 from structlens_fast.studies.lenses.training import (
     Checkpoint,
+    FinishedLayer,
     Recipe,
     RecipeKeywords,
     Split,
@@ -55,43 +58,99 @@ def _between(start: Affine, trained: Affine, share: float) -> Affine:
 def keep_best(
     lens: Lens, start: Sequence[Affine], validation: Windows, progress: Progress
 ) -> list[float]:
-    """Scale each layer's trained correction by the best of `SHARES`, and return those shares.
+    """Scale the lens's latest corrections by the best of `SHARES`, and return those shares.
 
-    A share must beat the start clearly on the `validation` windows, or it could lose elsewhere.
+    A share must beat the `start` clearly on the `validation` windows, or it could lose elsewhere.
     """
-    pairs = list(zip(start, lens.translators, strict=True))
-    kept = [0.0] * lens.depth
-    best_gains = torch.zeros(lens.depth)
-    lens.translators = list(start)
+    first = len(lens.translators) - len(start)
+    group = range(first, len(lens.translators))
+    pairs = list(zip(start, lens.translators[first:], strict=True))
+    kept = [0.0] * len(group)
+    best_gains = torch.zeros(len(group))
+    lens.translators[first:] = start
     if not validation:
         return kept
-    at_start = lens_kl(lens, validation)
+    at_start = lens_kl(lens, group, validation)
     for done, share in enumerate(SHARES, start=1):
-        lens.translators = [_between(first, last, share) for first, last in pairs]
-        gains = at_start - lens_kl(lens, validation)
+        lens.translators[first:] = [_between(*pair, share) for pair in pairs]
+        gains = at_start - lens_kl(lens, group, validation)
         standard_errors = gains.std(1) / gains.shape[1] ** 0.5
-        for layer, gain in enumerate(gains.mean(1)):
-            is_real = gain > _STANDARD_ERRORS_OF_A_REAL_GAIN * standard_errors[layer]
-            if is_real and gain > best_gains[layer]:
-                best_gains[layer] = gain
-                kept[layer] = share
+        for place, gain in enumerate(gains.mean(1)):
+            is_real = gain > _STANDARD_ERRORS_OF_A_REAL_GAIN * standard_errors[place]
+            if is_real and gain > best_gains[place]:
+                best_gains[place] = gain
+                kept[place] = share
         progress("choosing each layer's best", done, len(SHARES))
-    lens.translators = [_between(*pair, share) for pair, share in zip(pairs, kept, strict=True)]
+    lens.translators[first:] = [
+        _between(*pair, share) for pair, share in zip(pairs, kept, strict=True)
+    ]
     return kept
 
 
-def _begin(
-    lens: Lens, split: Split, folder: Path, settings: JsonObject, progress: Progress
-) -> Checkpoint:
-    scores = {"logit lens": mean_kl(lens, split.held_out)}
-    checkpoint = Checkpoint(folder, settings, scores, closed_form(lens, split.fit, progress))
-    lens.translators = _start_of(checkpoint)
-    scores["closed form"] = mean_kl(lens, split.held_out)
-    return checkpoint
+def _affines(layers: Sequence[Start | FinishedLayer]) -> list[Affine]:
+    return [Affine(layer["weight"], layer["bias"]) for layer in layers]
 
 
-def _start_of(checkpoint: Checkpoint) -> list[Affine]:
-    return [Affine(layer["weight"], layer["bias"]) for layer in checkpoint.start]
+@dataclass(frozen=True)
+class _Trainer:
+    """Trains a lens, one group of layers after another."""
+
+    lens: Lens
+    recipe: Recipe
+    split: Split
+    folder: Path
+    settings: JsonObject
+    progress: Progress
+
+    def train(self) -> list[FinishedLayer]:
+        size = layers_at_once(self.lens, max(len(ids) for ids in self.split.fit))
+        finished = self._resume()
+        while len(finished) < self.lens.depth:
+            group = range(len(finished), min(len(finished) + size, self.lens.depth))
+            finished = self._finish(self._begin(finished, group))
+        return finished
+
+    def _resume(self) -> list[FinishedLayer]:
+        checkpoint = Checkpoint.load(self.folder, self.settings, self.lens.unembed.device)
+        return self._finish(checkpoint) if checkpoint else []
+
+    def _begin(self, finished: list[FinishedLayer], group: range) -> Checkpoint:
+        lens = self.lens
+        lens.translators = []
+        scores = {"logit lens": mean_kl(lens, group, self.split.held_out)}
+        start = closed_form(lens, group, self.split.fit, self.progress)
+        lens.translators = _affines([*finished, *start])
+        scores["closed form"] = mean_kl(lens, group, self.split.held_out)
+        return Checkpoint(self.folder, self.settings, scores, start, finished=finished)
+
+    def _finish(self, checkpoint: Checkpoint) -> list[FinishedLayer]:
+        """Train and score the checkpoint's group, and return all the layers that are finished."""
+        lens = self.lens
+        finished = list(checkpoint.finished)
+        trained = refine(lens, checkpoint, self.split.steps, self.recipe, self.progress)
+        if not all(part.isfinite().all() for layer in trained for part in layer):
+            self.delete_checkpoint()
+            raise ValueError("training diverged; lower the learning rate")
+        lens.translators = [*_affines(finished), *trained]
+        shares = keep_best(lens, _affines(checkpoint.start), self.split.validation, self.progress)
+        tuned = mean_kl(lens, checkpoint.group, self.split.held_out)
+        if not all(math.isfinite(score) for score in tuned):
+            self.delete_checkpoint()
+            raise ValueError("the lens gives NaN or infinite scores; try a wider dtype")
+        stages = {**checkpoint.scores, "tuned lens": tuned}
+        for place, (weight, bias) in enumerate(lens.translators[len(finished) :]):
+            scores = {stage: values[place] for stage, values in stages.items()}
+            finished.append(
+                FinishedLayer(
+                    weight=weight.cpu(), bias=bias.cpu(), share=shares[place], scores=scores
+                )
+            )
+        lens.translators = _affines(finished)
+        self.progress("layers of the lens", len(finished), lens.depth)
+        return finished
+
+    def delete_checkpoint(self) -> None:
+        (self.folder / CHECKPOINT).unlink(missing_ok=True)
 
 
 def _notice_no_gain(shares: list[float]) -> None:
@@ -168,23 +227,15 @@ def train_lens(
         for weight in loaded.model.parameters():
             frozen.set(weight, "requires_grad", False)
         lens = Lens(loaded.given)
-        checkpoint = Checkpoint.load(folder, settings, lens.unembed.device)
-        if checkpoint is None:
-            checkpoint = _begin(lens, split, folder, settings, progress)
-        refine(lens, checkpoint, split.steps, recipe, progress)
-        if not all(part.isfinite().all() for layer in lens.translators for part in layer):
-            checkpoint.delete()
-            raise ValueError("training diverged; lower the learning rate")
-        shares = keep_best(lens, _start_of(checkpoint), split.validation, progress)
-        scores = {**checkpoint.scores, "tuned lens": mean_kl(lens, split.held_out)}
+        trainer = _Trainer(lens, recipe, split, folder, settings, progress)
+        layers = trainer.train()
 
-    if not all(math.isfinite(score) for score in scores["tuned lens"]):
-        checkpoint.delete()
-        raise ValueError("the lens gives NaN or infinite scores; try a wider dtype")
+    shares = [layer["share"] for layer in layers]
+    scores = {stage: [layer["scores"][stage] for layer in layers] for stage in layers[0]["scores"]}
     if split.steps:
         _notice_no_gain(shares)
     with staged_folder(folder, LENS_FOLDER) as staging:
         lens.write(staging, loaded.name)
         write_json(staging / RECORD, {**settings, "held_out_kl": scores, "kept_shares": shares})
-    checkpoint.delete()
+    trainer.delete_checkpoint()
     return scores

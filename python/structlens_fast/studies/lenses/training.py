@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import random
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import NamedTuple, TypedDict
 
@@ -16,16 +16,16 @@ from structlens_fast._checks import as_count
 from structlens_fast._types import JsonObject
 from structlens_fast.feedback import Progress, notice
 from structlens_fast.models.generation import token_kl
-from structlens_fast.models.lens import Lens
+from structlens_fast.models.lens import Affine, Lens
 from structlens_fast.models.types import Kwargs, Windows
 from structlens_fast.runs.resume import check_same_run, load_training_state, save_training_state
 from structlens_fast.studies.lenses.closed_form import Start, Translator, window_layers
 from structlens_fast.studies.lenses.folder import CHECKPOINT
+from structlens_fast.studies.lenses.groups import LOGIT_ROWS
 from structlens_fast.studies.shared.training import Schedule, remaining_steps
 
 _WINDOWS_PER_HELD_OUT = 5  # at most one in so many is held out
 _STEPS_PER_WARM_UP_STEP = 10
-_LOGIT_ROWS = 256  # tokens whose logits exist at once
 _FLOAT16_DIVISOR = 2**-8
 _SECOND_MOMENTUM = 0.999
 
@@ -122,9 +122,21 @@ class Recipe:
         )
 
 
+class FinishedLayer(TypedDict):
+    """A trained layer, on the CPU. It is a dict because checkpoints store it."""
+
+    weight: torch.Tensor
+    bias: torch.Tensor
+    share: float  # of the trained correction that it kept
+    scores: dict[str, float]
+
+
 @dataclass
 class Checkpoint:
-    """The state of a training run before step `step`. Its file holds these fields as a dict."""
+    """The state of training a group of layers, before `step`. Its file holds these as a dict.
+
+    The group has a layer for each `start`, and follows the layers that are `finished`.
+    """
 
     folder: Path
     settings: JsonObject
@@ -133,6 +145,11 @@ class Checkpoint:
     step: int = 0
     corrections: Kwargs | None = None
     optimiser: Kwargs | None = None
+    finished: list[FinishedLayer] = field(default_factory=list)
+
+    @property
+    def group(self) -> range:
+        return range(len(self.finished), len(self.finished) + len(self.start))
 
     @classmethod
     def load(cls, folder: Path, settings: JsonObject, device: torch.device) -> Checkpoint | None:
@@ -140,8 +157,11 @@ class Checkpoint:
         path = folder / CHECKPOINT
         if not path.exists():
             return None
-        state = load_training_state(path, cls._stored_fields(), str(device))
+        state = load_training_state(path, cls._stored_fields(), absent={"finished": []})
         check_same_run(folder, state["settings"], settings)
+        state["start"] = [
+            {name: part.to(device) for name, part in layer.items()} for layer in state["start"]
+        ]
         return cls(folder, **state)
 
     @classmethod
@@ -152,45 +172,44 @@ class Checkpoint:
         state = {name: getattr(self, name) for name in self._stored_fields()}
         save_training_state(self.folder / CHECKPOINT, state)
 
-    def delete(self) -> None:
-        (self.folder / CHECKPOINT).unlink(missing_ok=True)
-
 
 class _Piece(NamedTuple):
-    """A few tokens: their layers below the last, and the model's log probabilities."""
+    """A few tokens: their states in a group of layers, and the model's log probabilities."""
 
     layers: list[torch.Tensor]
     log_probabilities: torch.Tensor
 
 
-def _pieces(lens: Lens, windows: Windows) -> Iterator[_Piece]:
-    for *inner, last in window_layers(lens, windows):
-        for rows in slices(len(last), _LOGIT_ROWS):
+def _pieces(lens: Lens, group: range, windows: Windows) -> Iterator[_Piece]:
+    for *inner, last in window_layers(lens, group, windows):
+        for rows in slices(len(last), LOGIT_ROWS):
             log_probabilities = lens.unembed(last[rows]).log_softmax(-1)
             yield _Piece([states[rows] for states in inner], log_probabilities)
 
 
-def lens_kl(lens: Lens, windows: Windows) -> torch.Tensor:
-    """Return KL(model || lens) in nats, as [layers below the last, tokens]."""
+def lens_kl(lens: Lens, group: range, windows: Windows) -> torch.Tensor:
+    """Return KL(model || lens) in nats, as [layers of the group, tokens]."""
     parts = []
-    for piece in _pieces(lens, windows):
+    for piece in _pieces(lens, group, windows):
         by_layer = [
             token_kl(piece.log_probabilities, lens(states, layer).log_softmax(-1))
-            for layer, states in enumerate(piece.layers)
+            for layer, states in zip(group, piece.layers, strict=True)
         ]
         parts.append(torch.stack(by_layer))
     return torch.cat(parts, dim=1).cpu().double()
 
 
-def mean_kl(lens: Lens, windows: Windows) -> list[float]:
-    return lens_kl(lens, windows).mean(1).tolist()
+def mean_kl(lens: Lens, group: range, windows: Windows) -> list[float]:
+    return lens_kl(lens, group, windows).mean(1).tolist()
 
 
-def _accumulate_gradients(lens: Lens, translators: list[Translator], windows: Windows) -> None:
+def _accumulate_gradients(
+    lens: Lens, group: range, translators: list[Translator], windows: Windows
+) -> None:
     # Divided by the tokens, most of a gradient would underflow on its way through a float16 head.
     tokens = sum(len(ids) for ids in windows)
     divisor = _FLOAT16_DIVISOR if lens.unembed.model.dtype == torch.float16 else tokens
-    for piece in _pieces(lens, windows):
+    for piece in _pieces(lens, group, windows):
         probabilities = piece.log_probabilities.exp_()
         for translator, states in zip(translators, piece.layers, strict=True):
             with torch.enable_grad():
@@ -205,8 +224,8 @@ def _accumulate_gradients(lens: Lens, translators: list[Translator], windows: Wi
 
 def refine(
     lens: Lens, checkpoint: Checkpoint, steps: Sequence[Windows], recipe: Recipe, progress: Progress
-) -> None:
-    """Run the remaining training steps, and put the result into `lens`."""
+) -> list[Affine]:
+    """Run the remaining training steps of the checkpoint's group, and return its translators."""
     translators = [Translator(start, recipe.whiten) for start in checkpoint.start]
     corrections = torch.nn.ModuleList(translators)
     optimiser = torch.optim.AdamW(
@@ -226,7 +245,9 @@ def refine(
 
     for step in remaining_steps(optimiser, recipe.schedule, checkpoint.step, save):
         optimiser.zero_grad()
-        _accumulate_gradients(lens, translators, steps[step])
+        _accumulate_gradients(lens, checkpoint.group, translators, steps[step])
         optimiser.step()
         progress("training", step + 1, len(steps))
-    lens.translators = [translator.folded() for translator in translators]
+    optimiser.zero_grad()
+    checkpoint.corrections = checkpoint.optimiser = None  # which frees their memory
+    return [translator.folded() for translator in translators]

@@ -13,6 +13,7 @@ from structlens_fast.models.partial_forward import BlockRunner
 from structlens_fast.models.predictor import Predictor
 from structlens_fast.models.types import Windows
 from structlens_fast.runs.batches import batched_windows
+from structlens_fast.runs.batches import has_accelerator
 
 
 @dataclass
@@ -26,8 +27,20 @@ class ActivationCache:
 
     @classmethod
     def at_start(cls, runner: BlockRunner, windows: Windows) -> ActivationCache:
+        if has_accelerator(runner.model):
+            windows = sorted(windows, key=len)  # since only equally long neighbours share a batch
         batches = batched_windows(runner.model, windows)
         return cls(runner, batches, [runner.embed(rows) for rows in batches], layer=0)
+
+    @classmethod
+    def one_by_one(cls, runner: BlockRunner, windows: Windows) -> ActivationCache:
+        """Start with each window in a batch of its own."""
+        batches: list[Windows] = [[ids] for ids in windows]
+        return cls(runner, batches, [runner.embed(rows) for rows in batches], layer=0)
+
+    @property
+    def tokens(self) -> int:
+        return sum(len(ids) for rows in self.batches for ids in rows)
 
     def copy(self) -> ActivationCache:
         return ActivationCache(self.runner, self.batches, list(self.states), self.layer)

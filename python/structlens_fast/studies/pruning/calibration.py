@@ -15,19 +15,20 @@ from structlens_fast.models.loading import Loaded
 from structlens_fast.models.text.tokenizer import PromptOptions, PromptTokenizer
 from structlens_fast.models.text.windows import sampled_windows
 from structlens_fast.models.types import Ids, Windows
+from structlens_fast.studies.pruning.openings import opening_ids
 from structlens_fast.studies.pruning.plan import Plan
 
 # One in so many windows is held out; of a single window, one in so many tokens.
 _WINDOWS_PER_HELD_OUT = 10
 _TOKENS_PER_HELD_OUT = 4
-# The model's own text continues each window's first tokens, for a share of a window's length.
+# The model writes one text for each window, with a share of a window's length.
 _OWN_TEXT_START = 2
 _OWN_TEXT_SHARE = 0.4
 _OWN_TEXT_LONGEST = 256
-# Of a chat model's own texts, one in so many is a reply, to a request made of a window's tokens.
-_TEXTS_PER_REPLY = 3
+# One text in so many continues a window's first tokens, or replies to a request made of its last.
+_TEXTS_PER_LIKE_TEXT = 3
 _REQUEST_TOKENS = 24
-_VERDICT_WINDOWS = 8
+VERDICT_WINDOWS = 8
 _TOKENS_OF_AN_OVERLAP = 16
 _SEED_OF_EXTRA_WINDOWS = 3  # past those of the other draws
 
@@ -68,9 +69,13 @@ class Calibration:
 
     @classmethod
     def draw(cls, loaded: Loaded, source: CalibrationText, samples: int) -> Calibration:
-        seed = source.seed
         prompt_tokenizer = PromptTokenizer.of(loaded, source.prompt_options)
-        windows = sampled_windows(prompt_tokenizer, source.texts, samples, seed)
+        return cls._of(
+            sampled_windows(prompt_tokenizer, source.texts, samples, source.seed), source
+        )
+
+    @classmethod
+    def _of(cls, windows: Windows, source: CalibrationText) -> Calibration:
         if len(windows) == 1:
             (window,) = windows
             cut = len(window) // _TOKENS_PER_HELD_OUT
@@ -82,27 +87,39 @@ class Calibration:
     def seed(self) -> int:
         return self.source.seed
 
+    @property
+    def own_text_length(self) -> int:
+        tokens = sum(len(window) for window in self.fit)
+        return min(int(_OWN_TEXT_SHARE * tokens / len(self.fit)), _OWN_TEXT_LONGEST)
+
+    def check_held_out(self) -> None:
+        if any(len(ids) < 2 for ids in self.held_out):
+            raise ValueError("the calibration text is too short to hold a part of it out")
+
     def _continued(
         self, loaded: Loaded, starts: Windows, seed: int, progress: Progress
     ) -> list[Ids]:
-        tokens = sum(len(window) for window in self.fit)
-        length = min(int(_OWN_TEXT_SHARE * tokens / len(self.fit)), _OWN_TEXT_LONGEST)
+        length = self.own_text_length
         context = context_length(loaded.model)
-        if context is not None and starts:
-            length = min(length, context - len(starts[0]))
+        if context is not None:
+            length = min(length, context - max(len(ids) for ids in starts))
         return sampled_continuations(loaded.predictor, starts, length, seed, progress)
 
     def own_text(self, loaded: Loaded, with_replies: bool, progress: Progress) -> list[Ids]:
         """Sample text from the model, so that the repair does not favour the calibration's domain.
 
-        `with_replies`, a model with a chat template writes some of it as replies in that template.
+        Most of it continues fixed openings of many kinds. `with_replies`, a model with a chat
+        template writes the rest as replies in that template.
         """
         starts = [window[:_OWN_TEXT_START] for window in self.fit]
-        requests = self._requests(loaded, len(starts) // _TEXTS_PER_REPLY) if with_replies else []
-        texts = self._continued(loaded, starts[len(requests) :], self.seed, progress)
-        for number, reply in enumerate(self._continued(loaded, requests, self.seed + 1, progress)):
-            texts.insert(number * _TEXTS_PER_REPLY, reply)
-        return texts
+        openings = opening_ids(PromptTokenizer.of(loaded, self.source.prompt_options))
+        unlike = [place for place in range(len(starts)) if place % _TEXTS_PER_LIKE_TEXT]
+        for place, opening in zip(unlike, itertools.cycle(openings), strict=False):
+            starts[place] = opening
+        if with_replies:
+            for number, request in enumerate(self._requests(loaded, len(starts) - len(unlike))):
+                starts[number * _TEXTS_PER_LIKE_TEXT] = request
+        return self._continued(loaded, starts, self.seed, progress)
 
     def _requests(self, loaded: Loaded, count: int) -> Windows:
         """Build equally long user turns to reply to, unless the calibration set has chats."""
@@ -120,17 +137,30 @@ class Calibration:
         requests = [before + ids[-_REQUEST_TOKENS:] + after for ids in long_enough[:count]]
         return [ids for ids in requests if not prompt_tokenizer.excess(ids)]
 
-    def unseen(self, loaded: Loaded, progress: Progress) -> tuple[Windows, str]:
-        """Return windows that do not overlap the calibration set, and a description of them."""
+    def spare_windows(self, loaded: Loaded) -> Windows:
+        """Return a few more windows for the verdict, if the text has any that overlap none."""
         prompt_tokenizer = PromptTokenizer.of(loaded, self.source.prompt_options)
-        wanted = len(self.windows) + _VERDICT_WINDOWS
+        wanted = len(self.windows) + VERDICT_WINDOWS
         others = sampled_windows(prompt_tokenizer, self.source.texts, wanted, self.seed + 1)
-        fresh = self._apart(prompt_tokenizer, others, self.windows)
-        if fresh:
-            return fresh[:_VERDICT_WINDOWS], "other calibration text"
-        starts = [self.fit[0][:_OWN_TEXT_START]] * _VERDICT_WINDOWS
-        written = self._continued(loaded, starts, self.seed + 2, progress)
-        return written, "the dense model's own text, as the calibration text had none to spare"
+        return self._apart(prompt_tokenizer, others, self.windows)[:VERDICT_WINDOWS]
+
+    def written_windows(self, loaded: Loaded, progress: Progress) -> Windows:
+        """Let the dense model write the verdict's windows, where the text has none to spare."""
+        starts = [self.fit[0][:_OWN_TEXT_START]] * VERDICT_WINDOWS
+        return self._continued(loaded, starts, self.seed + 2, progress)
+
+    def apart_from(self, loaded: Loaded, reserved: Windows, fallback: Windows) -> Calibration:
+        """Replace the windows that overlap `reserved` ones, by new ones or else by `fallback`."""
+        prompt_tokenizer = PromptTokenizer.of(loaded, self.source.prompt_options)
+        windows = self._apart(prompt_tokenizer, self.windows, reserved)
+        missing = len(self.windows) - len(windows)
+        if not missing:
+            return self
+        wanted = len(self.windows) + 2 * VERDICT_WINDOWS
+        more = sampled_windows(prompt_tokenizer, self.source.texts, wanted, self.seed)
+        others = self._apart(prompt_tokenizer, more, [*reserved, *windows]) or fallback
+        others = [ids for ids in others if ids not in windows]
+        return self._of([*windows, *others[:missing]], self.source)
 
     def extra_windows(self, loaded: Loaded, count: int, apart_from: Windows) -> Windows:
         """Draw up to `count` more windows that overlap neither `held_out` nor `apart_from`."""
@@ -151,6 +181,8 @@ class Calibration:
         self, prompt_tokenizer: PromptTokenizer, windows: Windows, taken: Windows
     ) -> Windows:
         """Keep the `windows` that share no run of tokens with any that is `taken`."""
+        if not taken:
+            return windows
         windows = [ids for ids in windows if ids not in taken]
         if not all(isinstance(text, str) for text in self.source.texts):
             return windows  # chats share their template, and are always cut at the same places

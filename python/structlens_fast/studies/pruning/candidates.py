@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -17,13 +17,19 @@ from structlens_fast.models.partial_forward import BlockRunner
 from structlens_fast.models.predictor import Predictor
 from structlens_fast.models.types import Windows
 from structlens_fast.studies.pruning.activation_cache import ActivationCache
+from structlens_fast.studies.pruning.calibration import Calibration
 from structlens_fast.studies.pruning.repair import Repairer
-from structlens_fast.studies.scoring.probes import ProbeItem
+from structlens_fast.studies.scoring.probes import ProbeItem, Probes
 from structlens_fast.studies.scoring.task import Outcome, item_logits, outcome_of
 
 # A lost ability costs several nats on the probes, and a block about a tenth of one on text. At this
 # weight, a collapse outweighs any one choice of block, and a slight weakening does not.
 PROBE_WEIGHT = 0.15
+# The search repeats its fits and measurements many times, so it takes few and short windows.
+SEARCH_TOKENS = 256
+_QUICK_FIT_WINDOWS = 4  # of the calibration text, and as many of the model's own
+_MEASURED_WINDOWS = 3
+_MEASURED_OWN_WINDOWS = 3
 
 
 class CandidateScore(NamedTuple):
@@ -45,6 +51,19 @@ class SearchData(NamedTuple):
     text: list[ProbeItem]
     own_text: list[ProbeItem]
     probes: list[ProbeItem]
+
+    @classmethod
+    def of(cls, calibration: Calibration, own_text: Windows, probes: Probes) -> SearchData:
+        measured = min(_MEASURED_OWN_WINDOWS, len(own_text) // 2)
+        fit = [*calibration.fit[:_QUICK_FIT_WINDOWS], *own_text[measured:][:_QUICK_FIT_WINDOWS]]
+        practice = [item.ids for item in probes.practice(1, "quick repair")]
+        held_out = calibration.held_out[:_MEASURED_WINDOWS]
+        return cls(
+            fit=[ids[:SEARCH_TOKENS] for ids in fit] + practice,
+            text=[ProbeItem.of_text(ids[:SEARCH_TOKENS]) for ids in held_out],
+            own_text=[ProbeItem.of_text(ids) for ids in own_text[:measured]],
+            probes=probes.practice(1, "search"),
+        )
 
     @property
     def measured(self) -> list[ProbeItem]:
@@ -80,10 +99,7 @@ class CandidateScorer:
         for layer in range(1, self.runner.depth + 1):
             layers.append(layers[-1].copy())
             layers[-1].advance_to(layer)
-        alone: list[Windows] = [[item.ids] for item in self.data.measured]
-        measured = ActivationCache(
-            self.runner, alone, [self.runner.embed(rows) for rows in alone], layer=0
-        )
+        measured = ActivationCache.one_by_one(self.runner, [x.ids for x in self.data.measured])
         logits = [item_logits(self.predictor, item) for item in self.data.measured]
         return _Dense(layers, logits, measured)
 
@@ -124,9 +140,16 @@ class CandidateScorer:
             return self._measure(self._dense.measured, removed)
 
     def with_one_more(
-        self, removed: Collection[int], blocks: Sequence[int], progress: Progress = no_progress
+        self,
+        removed: Collection[int],
+        blocks: Sequence[int],
+        progress: Progress = no_progress,
+        inspect: Callable[[int], None] = lambda block: None,
     ) -> list[CandidateScore]:
-        """Score `removed` plus each of the ascending `blocks`, refitting only that block's gap."""
+        """Score `removed` plus each of the ascending `blocks`, refitting only that block's gap.
+
+        `inspect` is called with each block, while its gap is repaired.
+        """
         kept = self._kept(removed)
         fit = self._dense.fit[0].copy()
         measured = self._dense.measured.copy()
@@ -141,5 +164,6 @@ class CandidateScorer:
                         measured.advance_without(kept[place - 1], removed)
                         self._fit_gap(fit, kept[place + 1], trial)
                     scores.append(self._measure(measured, {*removed, block}))
+                    inspect(block)
                 progress("blocks tried", len(scores), len(blocks))
         return scores

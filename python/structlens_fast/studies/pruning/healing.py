@@ -7,7 +7,6 @@ nothing but rounding.
 
 from __future__ import annotations
 
-import copy
 import itertools
 import math
 from collections.abc import Collection
@@ -21,12 +20,13 @@ from structlens_fast._types import JsonObject
 from structlens_fast.feedback import Progress, notice
 from structlens_fast.models.edits import Edits
 from structlens_fast.models.loading import Loaded
-from structlens_fast.models.lora import Adapters, adapted
+from structlens_fast.models.lora import Adapters, adapted, recomputing
 from structlens_fast.models.partial_forward import BlockRunner
 from structlens_fast.models.predictor import Predictor
 from structlens_fast.models.self_checks import trial_rows, unsupported_on_error
 from structlens_fast.models.types import Kwargs, Windows
 from structlens_fast.runs import distributed
+from structlens_fast.runs.batches import has_accelerator
 from structlens_fast.studies.pruning.calibration import Calibration
 from structlens_fast.studies.pruning.candidates import PROBE_WEIGHT
 from structlens_fast.studies.pruning.journal import Journal
@@ -36,7 +36,7 @@ from structlens_fast.studies.scoring.probes import ProbeItem
 from structlens_fast.studies.scoring.task import item_logits, outcome_of
 from structlens_fast.studies.shared.training import Schedule, remaining_steps
 
-_ROW_TOKENS = 256
+ROW_TOKENS = 256
 # A step reads a row of calibration text, one of the model's own, and every other time a probe.
 _STEPS_PER_PROBE = 2
 # Past so many steps, each reads more. Past so many rows of a kind, they are read again.
@@ -65,6 +65,13 @@ class DistillationData:
         return sum(len(item.ids) for step in self.steps for item in step)
 
 
+def rows_of_each_kind(plan: Plan, calibration: Calibration) -> int:
+    """Count the distinct rows of calibration text that healing reads, and so of its own text."""
+    row_tokens = min(ROW_TOKENS, max(len(ids) for ids in calibration.fit))
+    kinds_of_text = 2 if plan.own_text else 1
+    return min(math.ceil(plan.heal_tokens / (kinds_of_text * row_tokens)), _MOST_DISTINCT_ROWS)
+
+
 def build_distillation_data(
     loaded: Loaded,
     calibration: Calibration,
@@ -74,9 +81,7 @@ def build_distillation_data(
     progress: Progress,
 ) -> DistillationData:
     """Draw training data that shares no text with the `evaluator`'s. The model must be dense."""
-    row_tokens = min(_ROW_TOKENS, max(len(ids) for ids in calibration.fit))
-    kinds_of_text = 2 if plan.own_text else 1
-    count = min(math.ceil(plan.heal_tokens / (kinds_of_text * row_tokens)), _MOST_DISTINCT_ROWS)
+    count = rows_of_each_kind(plan, calibration)
     windows = calibration.extra_windows(loaded, count, apart_from=evaluator.windows)
     written: Windows = []
     if plan.own_text:
@@ -95,7 +100,7 @@ def build_distillation_data(
 
 
 def _rows(windows: Windows) -> list[ProbeItem]:
-    return [ProbeItem.of_text(ids[:_ROW_TOKENS]) for ids in windows if len(ids) > 1]
+    return [ProbeItem.of_text(ids[:ROW_TOKENS]) for ids in windows if len(ids) > 1]
 
 
 def _mixed(items: list[ProbeItem]) -> list[ProbeItem]:
@@ -145,10 +150,13 @@ class Healer:
     edits: Edits
     seed: int
 
-    def _adapted(self) -> AbstractContextManager[Adapters]:
+    @property
+    def _kept(self) -> list[torch.nn.Module]:
         blocks = enumerate(self.runner.blocks)
-        kept = [block for index, block in blocks if index not in self.removed]
-        return adapted(self.runner.model, kept, RANK, self.seed)
+        return [block for index, block in blocks if index not in self.removed]
+
+    def _adapted(self) -> AbstractContextManager[Adapters]:
+        return adapted(self.runner.model, self._kept, RANK, self.seed)
 
     def check(self) -> None:
         """Refuse a model that cannot be trained."""
@@ -164,7 +172,7 @@ class Healer:
             training = self._train(adapters, data, journal, progress)
             adapters.weights.load_state_dict(training.best_weights)
         if training.best_step:
-            adapters.merge(self.edits, for_good=for_good)
+            adapters.merge(self.edits, self.edits.keep if for_good else self._park)
         else:
             notice("healing did not lower the held-out KL, so it is left out")
         costs = training.costs.items()
@@ -175,6 +183,10 @@ class Healer:
             "kept_step": training.best_step,
             "held_out_cost": {str(step): x if math.isfinite(x) else None for step, x in costs},
         }
+
+    def _park(self) -> None:
+        if has_accelerator(self.runner.model):
+            self.edits.park()
 
     def _train(
         self, adapters: Adapters, data: DistillationData, journal: Journal, progress: Progress
@@ -195,7 +207,8 @@ class Healer:
             if step in checked and step not in training.costs:
                 training.costs[step] = self._held_out_cost(adapters, data)
                 if training.best_step == step:
-                    training.best_weights = copy.deepcopy(weights.state_dict())
+                    best = weights.state_dict().items()
+                    training.best_weights = {key: value.cpu().clone() for key, value in best}
 
         def save(step: int) -> None:
             training.step = step
@@ -210,6 +223,8 @@ class Healer:
                 optimiser.step()
             keep_if_best(step + 1)
         progress("healing", steps, steps)
+        optimiser.zero_grad()
+        training.optimiser = {}  # which frees its memory for the merge
         return training
 
     def _dense_logits(self, adapters: Adapters, item: ProbeItem) -> torch.Tensor:
@@ -219,13 +234,19 @@ class Healer:
     def _add_gradients(self, adapters: Adapters, item: ProbeItem) -> None:
         """Add the gradient of the summed KL. That of the mean would underflow in float16."""
         wanted = self._dense_logits(adapters, item).float().softmax(-1)
-        with torch.enable_grad(), self.runner.resumed(skip=self.removed):
+        is_short_of_memory = has_accelerator(self.runner.model)
+        with (
+            torch.enable_grad(),
+            self.runner.resumed(skip=self.removed),
+            recomputing(self._kept if is_short_of_memory else []),
+        ):
             logits = item_logits(self.predictor, item)
         gradient = logits.detach().float().softmax(-1).sub_(wanted).to(logits)
         logits.backward(gradient, inputs=list(adapters.weights))
 
     def _find_gradient(self, adapters: Adapters, items: list[ProbeItem]) -> bool:
         """Compute and clip the gradient of the mean KL per token. Return whether it is finite."""
+        adapters.weights.zero_grad()
         gradients = [torch.zeros_like(weight) for weight in adapters.weights]
         for weight, gradient in zip(adapters.weights, gradients, strict=True):
             weight.grad = gradient

@@ -21,7 +21,7 @@ from structlens_fast.studies.pruning.folder import JOURNAL, TRAINING_STATE
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Journal:
@@ -30,15 +30,27 @@ class Journal:
     def __init__(self, folder: PathLike | None = None, settings: JsonObject | None = None) -> None:
         self._folder = Path(folder) if folder is not None and distributed.is_leader() else None
         self._head = json.loads(json.dumps({"format_version": FORMAT_VERSION, **(settings or {})}))
-        self._entries = distributed.broadcast(distributed.in_turn(self._stored_entries))
+        self._head, self._entries = distributed.broadcast(distributed.in_turn(self._stored))
 
-    def _stored_entries(self) -> JsonObject:
+    def _stored(self) -> tuple[JsonObject, JsonObject]:
+        """Return the head and the entries. A journal keeps the version that it was begun with."""
         if self._folder is None or not (self._folder / JOURNAL).exists():
-            return {}
+            return self._head, {}
         stored = read_marker(self._folder / JOURNAL)
         entries = stored.pop("entries", {})
-        check_same_run(self._folder, stored, self._head)
-        return entries
+        head = (
+            {**self._head, "format_version": 1} if stored.get("format_version") == 1 else self._head
+        )
+        check_same_run(self._folder, stored, head)
+        return head, entries
+
+    @property
+    def is_of_version_1(self) -> bool:
+        """Whether the run began without pooling, and with a verdict that followed `samples`.
+
+        It must end in the same way, since its stored training state rests on both.
+        """
+        return self._head["format_version"] == 1
 
     def __contains__(self, key: str) -> bool:
         return key in self._entries

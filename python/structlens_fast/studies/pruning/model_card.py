@@ -7,6 +7,8 @@ import re
 from structlens_fast._types import JsonObject
 from structlens_fast.feedback import printable
 
+#: The pruned model's perplexity over the dense model's.
+RATIO = "perplexity ratio"
 _LARGE = 10
 
 
@@ -44,6 +46,10 @@ def verdict_note(record: JsonObject) -> str:
         f"search or fit saw; in {record['dtype']}, with 95% intervals. A probe's figure is "
         "the share of tokens right."
     )
+    if RATIO in verdict["pruned"]:
+        note += " A ratio is to the dense model, on the same windows; the story and code are fixed."
+    if verdict.get("much_worse_on"):
+        note += f" The loss is much larger on {' and '.join(verdict['much_worse_on'])}."
     if verdict["collapsed"]:
         note += f" These abilities collapsed: {', '.join(verdict['collapsed'])}."
     return note

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from structlens_fast._checks import as_count, check_choice
@@ -14,11 +14,21 @@ AUTO = "auto"
 SLEB = "sleb"
 PAPER_SAMPLES = 10
 DEFAULT_SAMPLES = 64
+#: The share of blocks that an estimate assumes to go, where that is not known beforehand.
+USUAL_RATIO = 0.25
 MAX_HEAL_TOKENS = 10**9
 
 
 def as_blocks(blocks: Iterable[int]) -> tuple[int, ...]:
     return tuple(sorted({as_count(block, "a block", minimum=0) for block in blocks}))
+
+
+def ascending_counts(count: int | Sequence[int] | None) -> Sequence[int | None]:
+    if not isinstance(count, Sequence):
+        return [count]
+    if not count:
+        raise ValueError("count is an empty list")
+    return sorted({as_count(each, "count") for each in count})
 
 
 @dataclass(frozen=True)

@@ -29,21 +29,21 @@ from structlens_fast.runs.run import Run
 from structlens_fast.studies.pruning import search as selection
 from structlens_fast.studies.pruning.activation_cache import ActivationCache
 from structlens_fast.studies.pruning.calibration import Calibration
-from structlens_fast.studies.pruning.candidates import CandidateScore, CandidateScorer, SearchData
+from structlens_fast.studies.pruning.candidates import (
+    SEARCH_TOKENS,
+    CandidateScore,
+    CandidateScorer,
+    SearchData,
+)
 from structlens_fast.studies.pruning.healing import Healer
 from structlens_fast.studies.pruning.journal import Journal
 from structlens_fast.studies.pruning.plan import AUTO, PAPER_SAMPLES, SLEB, Plan
-from structlens_fast.studies.pruning.repair import Repairer
+from structlens_fast.studies.pruning.repair import Repaired, Repairer
 from structlens_fast.studies.pruning.search import Blocks, Rules, Search
-from structlens_fast.studies.scoring.probes import ProbeItem, Probes
+from structlens_fast.studies.scoring.probes import Probes
 
 _TRIAL_TOKENS = 16
-_PROBES_IN_THE_REPAIR = 8  # of each task
-# The search repeats its fits and measurements many times, so it takes few and short windows.
-_SEARCH_TOKENS = 256
-_QUICK_FIT_WINDOWS = 4  # of the calibration text, and as many of the model's own
-_MEASURED_WINDOWS = 3
-_MEASURED_OWN_WINDOWS = 3
+PROBES_IN_THE_REPAIR = 8  # of each task
 
 
 def _number(value: float) -> float | None:
@@ -87,18 +87,18 @@ class Pruner:
         self._predictor = loaded.predictor
         self._calibration = calibration
         self._run = run
-        self._runner = BlockRunner(loaded.reader)
+        self.runner = BlockRunner(loaded.reader)
         self._together = together
         self._influence: dict[str, Floats] = {}
         self._own_texts: dict[bool, Windows] = {}
         self.probes = Probes.of(loaded, calibration.fit, calibration.seed)
-        self.depth = self._runner.depth
+        self.depth = self.runner.depth
 
     def check(self, plan: Plan) -> None:
         """Refuse a plan that is known to fail, before the slow work begins."""
         count = plan.blocks_to_remove(self.depth)
-        if plan.measures_loss and any(len(ids) < 2 for ids in self._calibration.held_out):
-            raise ValueError("the calibration text is too short to hold a part of it out")
+        if plan.measures_loss:
+            self._calibration.check_held_out()
         if plan.blocks is not None:
             Removal(self._model, plan.blocks).check()
         elif plan.max_kl is None and count > self.depth - len(self._barred(plan)):
@@ -107,7 +107,7 @@ class Pruner:
             self.healer([], Edits()).check()
 
     def healer(self, removed: list[int], edits: Edits) -> Healer:
-        return Healer(self._runner, self._predictor, removed, edits, self._calibration.seed)
+        return Healer(self.runner, self._predictor, removed, edits, self._calibration.seed)
 
     def apply(
         self,
@@ -120,7 +120,7 @@ class Pruner:
         self.check(plan)
         journal = journal or Journal()
         repairer = self._repairer if plan.repair else None
-        removed, reasons = distributed.broadcast(self._choose(plan, repairer, journal))
+        removed, reasons = distributed.broadcast(self._choose(plan, journal))
         removal = Removal(self._model, removed)
         removal.check()
         self._notice_other_inputs(removed)
@@ -138,7 +138,7 @@ class Pruner:
     @property
     def _idle_on_text(self) -> set[int]:
         """The blocks that text never reaches, such as those that attend to an image."""
-        return set(range(self.depth)).difference(self._runner.reader.trace.places)
+        return set(range(self.depth)).difference(self.runner.reader.trace.places)
 
     def _notice_other_inputs(self, removed: list[int]) -> None:
         """Say what a removal may do to the inputs that the calibration text cannot stand for."""
@@ -151,27 +151,25 @@ class Pruner:
                 "on text alone; test those inputs before you use it"
             )
 
-    def _choose(
-        self, plan: Plan, repairer: Repairer | None, journal: Journal
-    ) -> tuple[list[int], JsonObject]:
+    def _choose(self, plan: Plan, journal: Journal) -> tuple[list[int], JsonObject]:
         count = plan.blocks_to_remove(self.depth)
         if plan.blocks is not None:
             return list(plan.blocks), {"metric": "given", "influence": {}}
         if plan.metric == AUTO:
-            return self._search(plan, repairer, journal)
+            return self._search(plan, journal)
         if plan.metric == SLEB:
-            given = (self._runner, self._predictor, self._calibration.fit)
+            given = (self.runner, self._predictor, self._calibration.fit)
             removed = selection.sleb(*given, count, self._barred(plan), self._run.progress)
             return removed, {"influence": {}}
         return self._least_influential(count, plan.metric, self._barred(plan))
 
-    def _held_out_loss(self, without: list[int]) -> float:
-        held_out = ActivationCache.at_start(self._runner, self._calibration.held_out)
-        return held_out.mean_loss(self._predictor, without)
+    def _held_out_loss(self, without: list[int], tokens: int | None = None) -> float:
+        windows = [ids[:tokens] for ids in self._calibration.held_out]
+        return ActivationCache.at_start(self.runner, windows).mean_loss(self._predictor, without)
 
     @cached_property
     def _repairer(self) -> Repairer | None:
-        repairer = Repairer(self._runner, self._calibration.windows[0][:_TRIAL_TOKENS])
+        repairer = Repairer(self.runner, self._calibration.windows[0][:_TRIAL_TOKENS])
         if repairer.projections:
             return repairer
         notice(
@@ -181,7 +179,11 @@ class Pruner:
         )
         return None
 
-    def _own_text(self, plan: Plan, journal: Journal) -> Windows:
+    def neurons_to_repair(self, plan: Plan) -> int:
+        """Return the size of the fit at a gap, or 0 if there will be none."""
+        return self._repairer.most_features() if plan.repair and self._repairer else 0
+
+    def own_text(self, plan: Plan, journal: Journal) -> Windows:
         if not plan.own_text:
             return []
         with_replies = plan.metric == AUTO
@@ -193,9 +195,9 @@ class Pruner:
         return self._own_texts[with_replies]
 
     @cached_property
-    def _metric_rankings(self) -> dict[str, Floats]:
+    def metric_rankings(self) -> dict[str, Floats]:
         windows = self._calibration.windows[:PAPER_SAMPLES]
-        return selection.mean_influence(self._runner.reader, windows, METRICS, self._run)
+        return selection.mean_influence(self.runner.reader, windows, METRICS, self._run)
 
     def _least_influential(
         self, count: int, name: str, barred: set[int]
@@ -204,24 +206,17 @@ class Pruner:
             metrics = tuple(dict.fromkeys([name, *self._together]))
             windows = self._calibration.windows
             self._influence |= selection.mean_influence(
-                self._runner.reader, windows, metrics, self._run
+                self.runner.reader, windows, metrics, self._run
             )
         scores = self._influence[name]
         removed = selection.least_influential(name, scores, count, barred)
         return removed, {"influence": _numbers({name: scores})}
 
-    def _search_data(self, own_text: Windows) -> SearchData:
-        calibration = self._calibration
-        measured = min(_MEASURED_OWN_WINDOWS, len(own_text) // 2)
-        fit = [*calibration.fit[:_QUICK_FIT_WINDOWS], *own_text[measured:][:_QUICK_FIT_WINDOWS]]
-        practice = [item.ids for item in self.probes.practice(1, "quick repair")]
-        held_out = calibration.held_out[:_MEASURED_WINDOWS]
-        return SearchData(
-            fit=[ids[:_SEARCH_TOKENS] for ids in fit] + practice,
-            text=[ProbeItem.of_text(ids[:_SEARCH_TOKENS]) for ids in held_out],
-            own_text=[ProbeItem.of_text(ids) for ids in own_text[:measured]],
-            probes=self.probes.practice(1, "search"),
-        )
+    def scorer(self, plan: Plan, journal: Journal) -> CandidateScorer:
+        """Return what measures the cost of a set of blocks, as the plan's search does."""
+        data = SearchData.of(self._calibration, self.own_text(plan, journal), self.probes)
+        repairer = self._repairer if plan.repair else None
+        return CandidateScorer(self.runner, self._predictor, repairer, data)
 
     def _can_lose(self, blocks: Blocks) -> bool:
         try:
@@ -230,24 +225,23 @@ class Pruner:
             return False
         return True
 
-    def _search(
-        self, plan: Plan, repairer: Repairer | None, journal: Journal
-    ) -> tuple[list[int], JsonObject]:
+    def removable(self, plan: Plan) -> list[int]:
+        return sorted(set(range(self.depth)) - self._barred(plan))
+
+    def _search(self, plan: Plan, journal: Journal) -> tuple[list[int], JsonObject]:
         barred = self._barred(plan)
-        removable = [block for block in range(self.depth) if block not in barred]
+        removable = self.removable(plan)
         rules = Rules(
             removable, self._can_lose, partial(keeps_pattern, attention_pattern(self._model))
         )
-        data = self._search_data(self._own_text(plan, journal))
-        scorer = CandidateScorer(self._runner, self._predictor, repairer, data)
-        search = Search(scorer, rules, journal, self._run.progress)
+        search = Search(self.scorer(plan, journal), rules, journal, self._run.progress)
         found = search.rounds(min(plan.blocks_to_remove(self.depth), len(removable)), plan.max_kl)
         if not found:
             least = min((score.kl for score in search.alone.values()), default=math.inf)
             raise ValueError(
                 f"no block fits max_kl {plan.max_kl}; the least KL of one is {least:.3g}"
             )
-        rankings = dict(self._metric_rankings)
+        rankings = dict(self.metric_rankings)
         seeds = {
             name: tuple(selection.lowest(scores, len(found), barred))
             for name, scores in rankings.items()
@@ -265,19 +259,27 @@ class Pruner:
         """Repair the model, and keep the repair only if it lowers the held-out loss."""
         dense = self._held_out_loss([])
         without_repair = self._held_out_loss(removed)
-        own_text = self._own_text(plan, journal)
-        probes = self.probes.practice(_PROBES_IN_THE_REPAIR if plan.metric == AUTO else 0, "repair")
+        own_text = self.own_text(plan, journal)
+        probes = self.probes.practice(PROBES_IN_THE_REPAIR if plan.metric == AUTO else 0, "repair")
+        quick_loss = partial(self._held_out_loss, tokens=SEARCH_TOKENS)
         with Edits() as trial:
             windows = [*self._calibration.fit, *own_text, *(item.ids for item in probes)]
-            repaired = repairer.repair(removed, windows, trial, progress=self._run.progress)
+            repaired = repairer.repair(
+                removed,
+                windows,
+                trial,
+                loss_without=None if journal.is_of_version_1 else quick_loss,
+                progress=self._run.progress,
+            )
             with_repair = self._held_out_loss(removed)
             if distributed.broadcast(with_repair < without_repair):
                 trial.hand_to(edits)
             else:
                 notice("the repair did not lower the held-out loss, so it is left out")
-                repaired = []
+                repaired = Repaired(blocks=[], pooled=[])
         return {
-            "repaired_blocks": repaired,
+            "repaired_blocks": repaired.blocks,
+            "pooled_blocks": repaired.pooled,
             "own_text_tokens": sum(len(ids) for ids in own_text),
             "held_out_loss": {
                 "dense": _number(dense),

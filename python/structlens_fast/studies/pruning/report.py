@@ -8,14 +8,12 @@ import numpy as np
 
 from structlens_fast._types import JsonObject
 from structlens_fast.report.tables import Row, Table, spaced
-from structlens_fast.studies.pruning.model_card import verdict_note, verdict_rows
+from structlens_fast.studies.pruning.model_card import RATIO, verdict_note, verdict_rows
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MILLION = 1e6
-# Those of a verdict's estimates that are not probes, with their values for the dense model.
-_OF_TEXT = {"perplexity": None, "KL": 0.0, "same top token": 1.0}
 _SCORES = {"held_out_loss": "held-out loss", "kl": "KL on text", "probe_kl": "KL on probes"}
 
 
@@ -36,6 +34,8 @@ def pruning_tables(record: JsonObject) -> list[Table]:
         ["chosen by", record["metric"]],
         ["repaired blocks", spaced(record["repaired_blocks"]) or "none"],
     ]
+    if record.get("pooled_blocks"):
+        rows.append(["took neurons of removed blocks", spaced(record["pooled_blocks"])])
     for name, loss in record.get("held_out_loss", {}).items():
         rows.append([f"held-out loss, {name.replace('_', ' ')}", loss])
     if "healing" in record:
@@ -51,12 +51,39 @@ def pruning_tables(record: JsonObject) -> list[Table]:
     return tables
 
 
+def advice_tables(advice: JsonObject) -> list[Table]:
+    """Show what a dry run found, with the cheapest block first."""
+    blocks = sorted(advice["blocks"], key=lambda block: block["cost"])
+    rows: list[Row] = [
+        [x["block"], x["cost"], x["kl"], ", ".join(x["lost"]), *x["influence"].values()]
+        for x in blocks
+    ]
+    columns = ["block", "cost", "KL on text", "abilities lost", *blocks[0]["influence"]]
+    repair = "after a quick repair" if advice["with_repair"] else "without repair"
+    note = (
+        f"Each block is removed alone, {repair}; blocks that are removed together can cost more. "
+        "The last columns are each metric's influence."
+    )
+    memory = advice["gigabytes"]
+    needs: list[Row] = [
+        ["blocks to remove", spaced(advice["counts"])],
+        ["minutes", f"{advice['minutes']:,.1f}"],
+        ["GB at the peak", f"{memory['weights'] + memory['beside_the_weights']:,.1f}"],
+        ["GB of that beside the weights", f"{memory['beside_the_weights']:,.1f}"],
+        ["GB of room beside the weights", f"{memory['room']:,.1f}"],
+    ]
+    return [
+        Table("What each block costs", columns, rows, note),
+        Table("The real run", ["", "estimate"], needs, "Loading and saving are not counted."),
+    ]
+
+
 def _estimates(series: list[JsonObject]) -> dict[str, list[list[float | None]]]:
     """List each measure's [value, low, high] for the dense model and then each pruned one."""
     verdicts = [record["verdict"] for record in series]
     return {
         name: [
-            verdicts[0]["dense"].get(name, [_OF_TEXT.get(name)] * len(value)),
+            verdicts[0]["dense"].get(name, [0.0 if name == "KL" else 1.0] * len(value)),
             *(verdict["pruned"][name] for verdict in verdicts),
         ]
         for name, value in verdicts[0]["pruned"].items()
@@ -90,11 +117,15 @@ def series_figure(series: list[JsonObject]) -> Figure:
         sizes = series[0]["blocks"] - np.array([0, *(len(x["removed"]) for x in series)], float)
         unit = "blocks"
     figure, (text, kl, shares) = panels(3, f"{series[0]['model']}: quality against size")
-    for name, estimates in _estimates(series).items():
+    measures = _estimates(series)
+    if RATIO in measures:  # which the records of older releases lack
+        del measures["perplexity"]
+    for name, estimates in measures.items():
         value, low, high = np.array(estimates, dtype=float).T
-        axes = {"perplexity": text, "KL": kl}.get(name, shares)
+        axes = text if name.startswith("perplexity") else kl if name == "KL" else shares
         axes.errorbar(sizes, value, [value - low, high - value], fmt="o-", capsize=2, label=name)
     label_axes(text, "Perplexity", unit, "")
+    text.legend(fontsize="small")
     label_axes(kl, "KL from the dense model", unit, "nats")
     label_axes(shares, "Agreement and probes", unit, "share of tokens")
     shares.set_ylim(0, 1.02)

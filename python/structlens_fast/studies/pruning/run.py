@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
-from structlens_fast._checks import as_count
 from structlens_fast._types import JsonObject, PathLike
 from structlens_fast.about import WRITTEN_BY
 from structlens_fast.data.corpus import Corpus
@@ -25,6 +24,7 @@ from structlens_fast.runs.resume import IDENTITY
 from structlens_fast.runs.run import Run, fingerprint
 from structlens_fast.studies.pruning.calibration import Calibration, CalibrationText
 from structlens_fast.studies.pruning.encoders import prune_encoder
+from structlens_fast.studies.pruning.estimate import Estimate, WholeProgress
 from structlens_fast.studies.pruning.folder import (
     FORMAT_VERSION,
     JOURNAL,
@@ -37,11 +37,15 @@ from structlens_fast.studies.pruning.healing import (
     build_distillation_data,
 )
 from structlens_fast.studies.pruning.journal import Journal
-from structlens_fast.studies.pruning.plan import Plan, as_blocks
+from structlens_fast.studies.pruning.plan import DEFAULT_SAMPLES, Plan, as_blocks, ascending_counts
 from structlens_fast.studies.pruning.pruned_model import Pruned
 from structlens_fast.studies.pruning.pruner import Pruner
 from structlens_fast.studies.pruning.verdict import PruningEvaluator
+from structlens_fast.studies.scoring.probes import Probes
 from structlens_fast.studies.shared.model_inputs import ModelInputs
+
+_SPARE_TEXT = "other calibration text"
+_WRITTEN_TEXT = "the dense model's own text, as the calibration text had none to spare"
 
 
 def _key(plan: Plan) -> str:
@@ -90,30 +94,41 @@ class PruningJob:
         self, loaded: Loaded, calibration: Calibration, plans: list[Plan], target: Target, run: Run
     ) -> None:
         self._loaded = loaded
-        self._calibration = calibration
         self._plans = plans
         self._target = target
-        self._progress = run.progress
+        self._progress = progress = WholeProgress(run.progress)
         identity = loaded.identity()
         self._about_the_model = {key: identity[key] for key in identity if key != IDENTITY}
         prompt_options = calibration.source.prompt_options.settings()
         inputs = fingerprint([calibration.windows, int(calibration.seed), prompt_options])
         settings = {**identity, "plan": repr(plans), "calibration": inputs}
         self._journal = Journal(target.out, settings)
-        self._pruner = Pruner(loaded, calibration, run)
+        # The verdict's text is what a draw of the usual size leaves, whatever size this one has.
+        usual = Calibration.draw(loaded, calibration.source, DEFAULT_SAMPLES)
+        if self._journal.is_of_version_1:
+            usual = calibration
+        spare = usual.spare_windows(loaded)
+        calibration = self._calibration = calibration.apart_from(loaded, spare, usual.windows)
+        self._pruner = Pruner(loaded, calibration, replace(run, progress=progress))
         for plan in plans:
             self._pruner.check(plan)
             if _key(plan) not in self._journal:
                 self._target_of(plan).check(plan)
-        probes = self._pruner.probes
+        estimate = Estimate(loaded, self._pruner, calibration, plans)
+        estimate.check_room()
+        progress.expect(estimate.stages())
         self._evaluator = PruningEvaluator(
-            loaded, *calibration.unseen(loaded, run.progress), probes
+            loaded,
+            windows=spare or usual.written_windows(loaded, run.progress),
+            text_is=_SPARE_TEXT if spare else _WRITTEN_TEXT,
+            probes=Probes.of(loaded, usual.fit, usual.seed),
+            progress=progress,
         )
         self._distillation_data: DistillationData | None = None
         plan = plans[0]
         if plan.heal_tokens:
             self._distillation_data = build_distillation_data(
-                loaded, calibration, self._evaluator, plan, self._journal, run.progress
+                loaded, calibration, self._evaluator, plan, self._journal, progress
             )
 
     def _target_of(self, plan: Plan) -> Target:
@@ -281,7 +296,7 @@ def prune(
             max_kl=max_kl,
             heal_tokens=heal_tokens,
         )
-        for each in _counts(count)
+        for each in ascending_counts(count)
     ]
     target = Target(out, overwrite, is_series=isinstance(count, Sequence))
     prompt_options = PromptOptions(chat_options=chat_options, max_tokens=max_tokens)
@@ -312,11 +327,3 @@ def prune(
             job = PruningJob(loaded, drawn, plans, target, run)
             # Nobody else holds a model that we loaded, so a failure need not restore it.
             return job.run(name, for_good=loaded.given is not model)
-
-
-def _counts(count: int | Sequence[int] | None) -> Sequence[int | None]:
-    if not isinstance(count, Sequence):
-        return [count]
-    if not count:
-        raise ValueError("count is an empty list")
-    return sorted({as_count(each, "count") for each in count})

@@ -28,7 +28,7 @@ from structlens_fast.studies.pruning.candidates import CandidateScore, Candidate
 from structlens_fast.studies.pruning.journal import Journal
 from structlens_fast.studies.shared.pipeline import ComparisonOptions, compare_layers
 
-_SLEB_WINDOWS = 4
+SLEB_WINDOWS = 4
 Blocks: TypeAlias = tuple[int, ...]
 
 _SHORTLIST = 6
@@ -36,6 +36,11 @@ _SWAPS = 2
 _SHORTLIST_OF_A_SWAP = 4
 # A set that keeps the model's pattern of layer types wins unless it costs this many times the best.
 _PATTERN_IS_WORTH = 1.15
+
+
+def candidates_tried() -> tuple[int, int, int]:
+    """Count the blocks that a round tries, and the most sets and swaps that the end tries."""
+    return _SHORTLIST, len(METRIC_BY_NAME) + 1, _SWAPS * _SHORTLIST_OF_A_SWAP
 
 
 def mean_influence(
@@ -75,7 +80,7 @@ def sleb(
     progress: Progress,
 ) -> list[int]:
     """Choose blocks as SLEB does: in each round, the one whose removal gives the least loss."""
-    start = ActivationCache.at_start(runner, windows[:_SLEB_WINDOWS])
+    start = ActivationCache.at_start(runner, windows[:SLEB_WINDOWS])
     removed: list[int] = []
     for done in range(count):
         cache = start.copy()
@@ -144,8 +149,8 @@ class Search:
         """Remove up to `most` blocks greedily. With `max_kl`, stop before the KL passes it."""
         removed: Blocks = ()
         cost = 0.0
-        self.progress("search", 0, most)
         self.alone = self._with_one_more((), self.rules.removable)
+        self.progress("search", 0, most)
         for done in range(most):
             scores = self.alone
             if removed:

@@ -8,30 +8,31 @@ import torch
 LEAST_LENGTH = 1e-12
 
 
+def check_finite(*sums: torch.Tensor) -> None:
+    if not all(each.isfinite().all() for each in sums):
+        raise ValueError("the model's states are not finite; try a wider dtype")
+
+
 class NormalEquations:
-    """X^T X and X^T Y, accumulated a window at a time."""
+    """X^T X and X^T Y, accumulated in place, a window at a time."""
 
     def __init__(self) -> None:
-        self._gram = torch.zeros(())
-        self._cross = torch.zeros(())
-        self.rows = 0
-
-    @property
-    def device(self) -> torch.device:
-        return self._gram.device
+        self._sums: tuple[torch.Tensor, torch.Tensor] | None = None
 
     def add(self, inputs: torch.Tensor, targets: torch.Tensor, weights: torch.Tensor) -> None:
         """Add rows to the fit. `weights` [rows, 1] multiply both the inputs and the targets."""
+        size = inputs.shape[1]
+        if self._sums is None:
+            self._sums = (inputs.new_zeros(size, size), inputs.new_zeros(size, targets.shape[1]))
+        gram, cross = self._sums
         weighted = inputs * weights
-        self._gram = self._gram + weighted.T @ weighted
-        self._cross = self._cross + weighted.T @ (targets * weights)
-        self.rows += len(inputs)
+        gram.addmm_(weighted.T, weighted)
+        cross.addmm_(weighted.T, targets * weights)
 
-    def in_float64(self) -> tuple[torch.Tensor, torch.Tensor]:
-        """Return both sums in float64, on a device that supports it."""
-        device = "cpu" if self.device.type == "mps" else self.device
-        gram = self._gram.to(device).double()
-        cross = self._cross.to(device).double()
-        if not (gram.isfinite().all() and cross.isfinite().all()):
-            raise ValueError("the model's states are not finite; try a wider dtype")
+    def take(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """Hand over both sums, which the caller may then overwrite."""
+        assert self._sums is not None
+        gram, cross = self._sums
+        self._sums = None
+        check_finite(gram.diagonal(), cross)  # which bounds the other entries
         return gram, cross
