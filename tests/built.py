@@ -44,19 +44,23 @@ def always_says(text):
     return model
 
 
-@functools.cache
-def _trained():
-    model = tiny.model(initializer_range=0.05).train()
+def train(model, steps=60):
+    model.train()
     batch = torch.cat([ids_of(text) for text in passages(48)])
     optimiser = torch.optim.Adam(model.parameters(), lr=3e-3)
     with torch.enable_grad():
-        for step in range(60):
+        for step in range(steps):
             rows = batch[step % 4 :: 4]
             optimiser.zero_grad()
             model(rows, labels=rows).loss.backward()
             optimiser.step()
     optimiser.zero_grad()
     return model.eval()
+
+
+@functools.cache
+def _trained():
+    return train(tiny.model(initializer_range=0.05))
 
 
 def trained():

@@ -59,7 +59,9 @@ def test_a_search_resumes():
     pruned = sl.prune("model", TEXT, out="a06dd4a/search", progress=stages, **PRUNING)
     assert 3 not in stages.steps_of("blocks tried")
     assert not stages.steps_of("the model's own text")
-    assert pruned.removed == sl.prune("model", TEXT, **PRUNING).removed
+    released = json.loads((STORED / "v1" / "pruning-with-verdict.json").read_text())
+    assert pruned.removed == released["removed"]
+    assert pruned.record["held_out_loss"] == pytest.approx(released["held_out_loss"], rel=1e-3)
     assert not list(Path("a06dd4a/search").glob("*.partial"))
 
 
@@ -83,4 +85,22 @@ def test_a_lens_resumes():
     )
     assert stages.steps_of("training") == [3, 4, 5, 6]
     fresh = sl.train_lens("model", TEXT, "fresh", held_out_tokens=64, **LENS)
+    assert scores["tuned lens"] == pytest.approx(fresh["tuned lens"], rel=1e-2)
+
+
+def test_a_search_of_version_2_resumes():
+    stages = Stages()
+    pruned = sl.prune("model", TEXT, out="version-2/search", progress=stages, **PRUNING)
+    assert 3 not in stages.steps_of("blocks tried")
+    fresh = sl.prune("model", TEXT, **PRUNING)
+    assert pruned.removed == fresh.removed
+    assert pruned.record["held_out_loss"] == pytest.approx(fresh.record["held_out_loss"], rel=1e-3)
+
+
+def test_a_lens_resumes_in_its_second_group_of_layers():
+    stages = Stages()
+    options = {"held_out_tokens": 64, **LENS}
+    scores = sl.train_lens("model", TEXT, "version-2/lens", progress=stages, **options)
+    assert stages.steps_of("layers of the lens")[0] == 2
+    fresh = sl.train_lens("model", TEXT, "fresh", **options)
     assert scores["tuned lens"] == pytest.approx(fresh["tuned lens"], rel=1e-2)

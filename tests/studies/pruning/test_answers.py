@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import structlens_fast as sl
+from structlens_fast.studies.pruning import repair
 from structlens_fast.studies.pruning import search as selection
 from tests import built, tiny
 from tests.references.models import layers_of, mean_loss, overwritten, seen_by
@@ -62,6 +63,7 @@ def repaired(dense, removed, texts, with_attention=True):
 @pytest.mark.parametrize("removed", [[1, 3], [0, 2, 3], [2, 5]])
 def test_the_repair_is_the_ridge_fit_on_all_but_the_held_out_text(monkeypatch, removed):
     monkeypatch.setattr(selection, "lowest", lambda *_: removed)
+    monkeypatch.setattr(repair, "find_mlp", lambda *_: None)  # as for a model that cannot pool
     dense = built.trained()
     pruned = prune(built.trained(), count=len(removed), metric="cos-base", own_text=False)
     held_out, fit = split(pruned.record, dense)
@@ -95,7 +97,8 @@ def test_the_held_out_text_shapes_no_weight_even_through_the_models_own_text(hel
     second = prune(built.trained(), changed, count=2, metric="cos-base")
     assert first.record["repaired_blocks"]
     assert first.removed == second.removed
-    assert first.record["own_text_tokens"] == 4 * (2 + 24)  # two tokens, and 40% of 60
+    # Two starts of two tokens and two openings of six, each with 40% of 60 more.
+    assert first.record["own_text_tokens"] == 2 * 2 + 2 * 6 + 4 * 24
     torch.testing.assert_close(first.model.state_dict(), second.model.state_dict())
 
 

@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM
 
 import structlens_fast as sl
 from structlens_fast.models.lora import Adapters
+from structlens_fast.runs import batches
 from structlens_fast.studies.pruning.healing import Healer
 from structlens_fast.studies.pruning.verdict import PruningEvaluator
 from structlens_fast.studies.scoring.probes import ProbeItem
@@ -116,14 +117,22 @@ def test_the_result_is_a_plain_model_and_its_checkpoint_is_the_same(family, tmp_
 def test_merging_frees_the_weights_of_a_model_that_we_loaded(tmp_path, monkeypatch):
     replaced, merge = [], Adapters.merge
 
-    def watched(adapters, edits, for_good):
+    def watched(adapters, edits, after_each):
         old = [weakref.ref(layer.base_layer.weight) for layer in adapters._layers]
-        merge(adapters, edits, for_good=for_good)
+        merge(adapters, edits, after_each)
         replaced.extend(weight() is None for weight in old)
 
     monkeypatch.setattr(Adapters, "merge", watched)
     prune(built.saved(tmp_path, built.trained()), heal_tokens=500, repair=False)
     assert replaced == [True] * 2 * 7
+
+
+def test_saving_memory_on_an_accelerator_heals_alike(healed, monkeypatch):
+    monkeypatch.setattr(batches, "_NOT_ACCELERATORS", ())
+    found = prune(built.trained())
+    assert found.record["healing"]["kept_step"] == healed.record["healing"]["kept_step"] > 0
+    costs = healed.record["healing"]["held_out_cost"]
+    assert found.record["healing"]["held_out_cost"] == pytest.approx(costs, rel=1e-2)
 
 
 def test_a_killed_run_leaves_the_model_whole_and_resumes(healed, tmp_path, monkeypatch):

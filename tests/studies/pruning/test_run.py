@@ -49,7 +49,7 @@ def test_repair_brings_unseen_states_closer_or_is_known_to_be_impossible(rng, fa
 
     before = error()
     with Edits() as edits:
-        edited = repairer.repair([0, 3], windows[4:], edits)
+        edited = repairer.repair([0, 3], windows[4:], edits).blocks
         assert error() < before if edited else error() == before
     assert error() == before
     assert tiny.hook_count(model) == 0

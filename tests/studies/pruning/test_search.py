@@ -9,6 +9,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import structlens_fast as sl
+from structlens_fast.data.texts import bundled_text
 from structlens_fast.models.loading import ModelChoice
 from structlens_fast.models.partial_forward import BlockRunner
 from structlens_fast.studies.pruning.candidates import CandidateScore, CandidateScorer, SearchData
@@ -211,8 +212,15 @@ def seen(monkeypatch):
     return rows
 
 
-@pytest.mark.parametrize("texts", [TEXTS, " ".join(TEXTS), " ".join(TEXTS * 3), TEXTS[:4]])
-def test_the_verdict_is_of_the_pruned_model_on_unseen_rows(seen, texts):
+SQUARES = [" ".join(str((12 * row + at) ** 2) for at in range(12))[:60] for row in range(30, 330)]
+
+
+@pytest.mark.parametrize(
+    ("texts", "has_spare"),
+    [(SQUARES, True), (" ".join(SQUARES), True), (" ".join(SQUARES * 3), True), (TEXTS, False)],
+    ids=["texts", "one text", "repeats", "too short"],
+)
+def test_the_verdict_is_of_the_pruned_model_on_unseen_rows(seen, texts, has_spare):
     dense = built.trained()
     pruned = prune(copy.deepcopy(dense), texts, count=2)
 
@@ -222,7 +230,7 @@ def test_the_verdict_is_of_the_pruned_model_on_unseen_rows(seen, texts):
     assert not runs(seen["text"]) & runs([*seen["search"], *seen["repair"]])
     assert not [row for row in seen["verdict"] if row in [*seen["search"], *seen["repair"]]]
     verdict = pruned.record["verdict"]
-    assert ("own text" in verdict["text"]) == (len(texts) == 4)
+    assert ("own text" in verdict["text"]) != has_spare
     items = [ProbeItem.of_text(ids) for ids in seen["text"]]
     found = [verdict["pruned"][name][0] for name in ("KL", "same top token")]
     assert found == pytest.approx(divergence(dense, pruned.model, items), rel=1e-3)
@@ -233,6 +241,40 @@ def test_the_verdict_is_of_the_pruned_model_on_unseen_rows(seen, texts):
         assert verdict[name]["parameters"] == model.num_parameters()
         # Keys and values, of two heads of width 8, in float32.
         assert verdict[name]["bytes of KV cache per token"] == blocks * 2 * 2 * 8 * 4
+
+
+def test_the_verdicts_text_does_not_depend_on_the_samples(seen):
+    text = " ".join(SQUARES)
+    verdicts = []
+    for samples in (3, 64, 200):
+        options = {"blocks": [2], "own_text": False, "max_tokens": 32, "samples": samples}
+        record = prune(built.trained(), text, **options).record
+        verdicts.append((seen["verdict"], record["verdict"]["dense"]))
+        assert record["calibration"]["windows"] == samples
+        assert not [row for row in seen["text"] if row in seen["repair"]]
+    assert verdicts[0] == verdicts[1] == verdicts[2]
+
+
+def test_the_verdict_gives_ratios_to_the_dense_model_on_three_kinds_of_text():
+    dense = built.trained()
+    pruned = prune(copy.deepcopy(dense), blocks=[0], repair=False)
+    before, after = (pruned.record["verdict"][name] for name in ("dense", "pruned"))
+    ratio, low, high = after["perplexity ratio"]
+    assert ratio == pytest.approx(after["perplexity"][0] / before["perplexity"][0])
+    assert low < ratio < high
+    for kind, file in {"a story": "story", "Python code": "code"}.items():
+        ids = built.ids_of(bundled_text(file))[0, : 8 * 128].view(8, 128)
+        excess = pruned.model(ids, labels=ids).loss - dense(ids, labels=ids).loss
+        assert after[f"perplexity ratio on {kind}"][0] == pytest.approx(excess.exp().item(), 1e-4)
+
+
+def test_a_much_larger_loss_on_other_text_is_named():
+    """The model knows a little English, and nothing of squares, so it loses only on English."""
+    options = {"blocks": [0, 1, 2, 3, 4], "repair": False}
+    with pytest.warns(sl.Notice, match="loses much more on a story"):
+        verdict = prune(built.trained(), SQUARES, **options).record["verdict"]
+    assert "a story" in verdict["much_worse_on"]
+    assert prune(built.trained(), **options).record["verdict"]["much_worse_on"] == []
 
 
 def test_each_probe_is_answered_by_its_context_alone():
@@ -255,7 +297,7 @@ def test_a_chat_model_is_repaired_on_its_own_replies_too(seen):
     tokenizer.chat_template = "{% for m in messages %}Q: {{ m.content }}{% endfor %} reply:"
     prune(built.trained(), count=1, tokenizer=tokenizer)
     chats = [text for text in tokenizer.batch_decode(seen["repair"]) if text.startswith("Q: ")]
-    assert [text[3 + 24 :].startswith(" reply:") for text in chats] == [True] * 2
+    assert [text[3 + 24 :].startswith(" reply:") for text in chats] == [True] * 3
 
 
 @pytest.mark.parametrize("family", ["gemma2", "gpt2", "mamba", "jamba"])

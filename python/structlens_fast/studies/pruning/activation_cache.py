@@ -12,8 +12,7 @@ from structlens_fast.models.generation import total_losses
 from structlens_fast.models.partial_forward import BlockRunner
 from structlens_fast.models.predictor import Predictor
 from structlens_fast.models.types import Windows
-from structlens_fast.runs.batches import batched_windows
-from structlens_fast.runs.batches import has_accelerator
+from structlens_fast.runs.batches import batched_windows, has_accelerator
 
 
 @dataclass
