@@ -274,7 +274,8 @@ def test_a_much_larger_loss_on_other_text_is_named():
     with pytest.warns(sl.Notice, match="loses much more on a story"):
         verdict = prune(built.trained(), SQUARES, **options).record["verdict"]
     assert "a story" in verdict["much_worse_on"]
-    assert prune(built.trained(), **options).record["verdict"]["much_worse_on"] == []
+    idle = built.silence(built.trained(), options["blocks"])
+    assert prune(idle, SQUARES, **options).record["verdict"]["much_worse_on"] == []
 
 
 def test_each_probe_is_answered_by_its_context_alone():
