@@ -11,6 +11,7 @@ from structlens_fast.models.architecture import blocks_of
 from structlens_fast.studies.pruning import repair
 from structlens_fast.studies.pruning.pruner import Pruner
 from structlens_fast.studies.pruning.regression import Regression, drop_features
+from structlens_fast.studies.shared import least_squares
 from tests import built, tiny
 from tests.studies.pruning.test_answers import ridge
 
@@ -101,13 +102,22 @@ def rows(count, features=40):
 
 
 @pytest.mark.parametrize("count", [1, 12, 39, 40, 200])
-def test_the_dual_and_the_primal_system_give_the_ridge_fit(count):
+def test_the_dual_and_the_primal_system_give_the_ridge_fit(count, monkeypatch):
+    monkeypatch.setattr(least_squares, "_BAND", 16)
     given = rows(count)
     regression = Regression(count, 0.5)
     for batch in zip(*(values.split(7) for values in given), strict=True):
         regression.add(*batch)
     assert bool(regression._features) == (count < 40)
     torch.testing.assert_close(regression.solution(), ridge(*given, 0.5))
+
+
+def test_a_gram_matrix_that_is_summed_in_bands_is_whole(monkeypatch):
+    monkeypatch.setattr(least_squares, "_BAND", 16)
+    features, _, targets = rows(50)
+    equations = least_squares.NormalEquations()
+    equations.add(features, targets, torch.ones(50, 1))
+    torch.testing.assert_close(equations.take(), (features.T @ features, features.T @ targets))
 
 
 def test_dropping_features_equals_fitting_without_them():

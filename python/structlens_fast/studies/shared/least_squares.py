@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import torch
 
+from structlens_fast._arrays import slices
+
 #: A floor for the lengths that rows are weighted by.
 LEAST_LENGTH = 1e-12
+# X^T X is symmetric, so each band of this many rows is summed only from its diagonal on.
+_BAND = 768
 
 
 def check_finite(*sums: torch.Tensor) -> None:
@@ -26,7 +30,8 @@ class NormalEquations:
             self._sums = (inputs.new_zeros(size, size), inputs.new_zeros(size, targets.shape[1]))
         gram, cross = self._sums
         weighted = inputs * weights
-        gram.addmm_(weighted.T, weighted)
+        for band in slices(size, _BAND):
+            gram[band, band.start :].addmm_(weighted[:, band].T, weighted[:, band.start :])
         cross.addmm_(weighted.T, targets * weights)
 
     def take(self) -> tuple[torch.Tensor, torch.Tensor]:
@@ -34,5 +39,7 @@ class NormalEquations:
         assert self._sums is not None
         gram, cross = self._sums
         self._sums = None
+        for band in slices(len(gram), _BAND):
+            gram[band.stop :, band] = gram[band, band.stop :].T
         check_finite(gram.diagonal(), cross)  # which bounds the other entries
         return gram, cross
