@@ -151,7 +151,6 @@ def test_pruning_and_healing_fit_in_22_gb_as_estimated(model, live, monkeypatch)
     for stage, work in {"repair": "the repair", "healing": "healing"}.items():
         counted = live.peaks[stage] - live.weights / GIGABYTE
         assert needs[work] / GIGABYTE == pytest.approx(counted, rel=0.25)
-    print("GB", live.peaks)
 
 
 def pooling_wins(loss):
@@ -181,5 +180,4 @@ def test_training_a_lens_fits_in_22_gb(model, live, tmp_path):
             held_out_tokens=8 * WINDOW,
             progress=live.progress,
         )
-    print("GB", live.peaks)
     assert max(live.peaks.values()) < 22
