@@ -72,9 +72,10 @@ def advice_tables(advice: JsonObject) -> list[Table]:
         ["GB of that beside the weights", f"{memory['beside_the_weights']:,.1f}"],
         ["GB of room beside the weights", f"{memory['room']:,.1f}"],
     ]
+    left_out = "Loading and saving are not counted, nor is the memory of Python and its libraries."
     return [
         Table("What each block costs", columns, rows, note),
-        Table("The real run", ["", "estimate"], needs, "Loading and saving are not counted."),
+        Table("The real run", ["", "estimate"], needs, left_out),
     ]
 
 
