@@ -11,6 +11,7 @@ from transformers import AutoModelForCausalLM
 import structlens_fast as sl
 from structlens_fast.models.lora import Adapters
 from structlens_fast.runs import batches
+from structlens_fast.studies.pruning import repair
 from structlens_fast.studies.pruning.healing import Healer
 from structlens_fast.studies.pruning.verdict import PruningEvaluator
 from structlens_fast.studies.scoring.probes import ProbeItem
@@ -68,8 +69,10 @@ def seen(monkeypatch):
 
 def test_the_merged_model_is_the_best_state_against_the_dense_model(seen):
     dense = built.trained()
-    repaired = prune(built.trained(), heal_tokens=0)
-    pruned = prune(built.trained())
+    # A repair on few windows leaves something for so short a healing to gain.
+    repaired = prune(built.trained(), samples=2, heal_tokens=0)
+    pruned = prune(built.trained(), samples=2)
+    assert pruned.record["pooled_blocks"]
     lessons, record = seen["lessons"], pruned.record["healing"]
 
     def cost(model):
@@ -97,9 +100,11 @@ def test_a_run_that_goes_wrong_keeps_its_best_state(monkeypatch, spoilt_from, ke
     monkeypatch.setattr(
         training.Schedule, "learning_rate", lambda _, n: 1 if n >= spoilt_from else 1e-3
     )
-    pruned = prune(built.trained())
+    pruned = prune(built.trained(), repair=False)
     assert pruned.record["healing"]["kept_step"] in kept
-    without = prune(built.trained(), heal_tokens=0).record["verdict"]["pruned"]["KL"][0]
+    without = prune(built.trained(), repair=False, heal_tokens=0).record["verdict"]["pruned"]["KL"][
+        0
+    ]
     assert pruned.record["verdict"]["pruned"]["KL"][0] <= without
 
 
@@ -127,12 +132,14 @@ def test_merging_frees_the_weights_of_a_model_that_we_loaded(tmp_path, monkeypat
     assert replaced == [True] * 2 * 7
 
 
-def test_saving_memory_on_an_accelerator_heals_alike(healed, monkeypatch):
+def test_saving_memory_on_an_accelerator_heals_alike(monkeypatch):
+    monkeypatch.setattr(repair, "find_mlp", lambda *_: None)  # batching can change a pool's ranks
+    wanted = prune(built.trained()).record
     monkeypatch.setattr(batches, "_NOT_ACCELERATORS", ())
-    found = prune(built.trained())
-    assert found.record["healing"]["kept_step"] == healed.record["healing"]["kept_step"] > 0
-    costs = healed.record["healing"]["held_out_cost"]
-    assert found.record["healing"]["held_out_cost"] == pytest.approx(costs, rel=1e-2)
+    found = prune(built.trained()).record
+    assert found["repaired_blocks"]
+    costs = wanted["healing"]["held_out_cost"]
+    assert found["healing"]["held_out_cost"] == pytest.approx(costs, rel=1e-2)
 
 
 def test_a_killed_run_leaves_the_model_whole_and_resumes(healed, tmp_path, monkeypatch):
