@@ -20,6 +20,14 @@ SOURCE = WORK / "source"
 # loops, forward trees take a tenth longer.
 OPTIMISATION = "-Xclang -O3 -falign-loops=64"
 NO_FRAME_POINTER = " -fomit-frame-pointer"
+# Zig compiles its C++ library anew for each kind of link, which takes minutes. With these flags,
+# CMake's trial programs share the module's build of it.
+LIKE_THE_MODULE = " -O3 -fPIC -s"
+FLAGS = {
+    "Linux": OPTIMISATION + NO_FRAME_POINTER + LIKE_THE_MODULE,
+    "Windows": OPTIMISATION + NO_FRAME_POINTER,
+    "Darwin": OPTIMISATION,
+}
 
 
 def run_module(*arguments: object) -> None:
@@ -69,7 +77,8 @@ def build_wheel(target: Target) -> None:
         "CMAKE_CXX_COMPILER": zig_tool(
             f"c++-{platform.name}", "c++", "-target", platform.zig_target
         ),
-        "CMAKE_CXX_FLAGS": OPTIMISATION + ("" if platform.system == "Darwin" else NO_FRAME_POINTER),
+        "CMAKE_CXX_FLAGS": FLAGS[platform.system],
+        "CMAKE_INTERPROCEDURAL_OPTIMIZATION": "OFF",  # so that pybind11 does not try it
         "CMAKE_AR": zig_tool("ar", "ar"),
         "CMAKE_RANLIB": zig_tool("ranlib", "ranlib"),
         "DOTPROD_OPTION": "-mcpu=generic+v8_2a+dotprod",
