@@ -9,6 +9,7 @@ from structlens_fast.runs.cost import BYTES_PER_GIGABYTE
 if TYPE_CHECKING:
     from structlens_fast.models.types import Model
 
+FLOAT32_BYTES = 4
 # Estimates can be too high, so only work that is clearly too large is refused.
 _SURE_SHARE_OF_AN_ESTIMATE = 0.8
 

@@ -8,11 +8,10 @@ from __future__ import annotations
 from structlens_fast.models.architecture import text_config
 from structlens_fast.models.lens import Lens
 from structlens_fast.runs.batches import MAX_BATCH_TOKENS, has_accelerator
-from structlens_fast.runs.memory import check_room, room_beside
+from structlens_fast.runs.memory import FLOAT32_BYTES, check_room, room_beside
 
 MOST_BYTES_OF_A_GROUP = 2.5e9
 LOGIT_ROWS = 256  # tokens whose logits exist at once
-_FLOAT32 = 4
 # The start, its whitening, the correction, its gradient, Adam's two moments and its temporary.
 _MATRICES_PER_LAYER = 7
 _MATRICES_OF_A_SOLVE = 14  # seven in float64
@@ -20,7 +19,7 @@ _COPIES_OF_THE_LOGITS = 5
 
 
 def _layer_bytes(lens: Lens) -> int:
-    return _MATRICES_PER_LAYER * lens.width**2 * _FLOAT32
+    return _MATRICES_PER_LAYER * lens.width**2 * FLOAT32_BYTES
 
 
 def _shared_bytes(lens: Lens, max_tokens: int) -> int:
@@ -28,8 +27,8 @@ def _shared_bytes(lens: Lens, max_tokens: int) -> int:
     model = lens.unembed.model
     tokens = max(max_tokens, MAX_BATCH_TOKENS) if has_accelerator(model) else max_tokens
     states = (lens.depth + 1) * tokens * lens.width * model.dtype.itemsize
-    logits = _COPIES_OF_THE_LOGITS * LOGIT_ROWS * text_config(model).vocab_size * _FLOAT32
-    return states + max(logits, _MATRICES_OF_A_SOLVE * lens.width**2 * _FLOAT32)
+    logits = _COPIES_OF_THE_LOGITS * LOGIT_ROWS * text_config(model).vocab_size * FLOAT32_BYTES
+    return states + max(logits, _MATRICES_OF_A_SOLVE * lens.width**2 * FLOAT32_BYTES)
 
 
 def layers_at_once(lens: Lens, max_tokens: int) -> int:

@@ -11,7 +11,7 @@ from structlens_fast.models.architecture import text_config, weight_count
 from structlens_fast.models.generation import OWN_TEXT, SAMPLING_BATCH, cache_bytes_per_token
 from structlens_fast.models.loading import Loaded
 from structlens_fast.runs.batches import MAX_BATCH_TOKENS, has_accelerator
-from structlens_fast.runs.memory import check_room
+from structlens_fast.runs.memory import FLOAT32_BYTES, check_room
 from structlens_fast.studies.pruning import healing
 from structlens_fast.studies.pruning.calibration import VERDICT_WINDOWS, Calibration
 from structlens_fast.studies.pruning.candidates import SearchData
@@ -20,7 +20,6 @@ from structlens_fast.studies.pruning.pooling import guest_count
 from structlens_fast.studies.pruning.pruner import PROBES_IN_THE_REPAIR, Pruner
 from structlens_fast.studies.pruning.search import SLEB_WINDOWS, candidates_tried
 
-_FLOAT32 = 4
 _PERCENT = 100
 
 # These factors were fitted to runs of SmolLM2 on a CPU.
@@ -197,7 +196,9 @@ class Estimate:
         batch = self._window
         if has_accelerator(model):
             batch = max(batch, min(MAX_BATCH_TOKENS, sum(map(len, self._calibration.windows))))
-        wide_logits = _WIDE_COPIES_OF_THE_LOGITS * min(self._window, healing.ROW_TOKENS) * _FLOAT32
+        wide_logits = (
+            _WIDE_COPIES_OF_THE_LOGITS * min(self._window, healing.ROW_TOKENS) * FLOAT32_BYTES
+        )
         scoring = (self._window * value + wide_logits) * shape.vocabulary
         needs = {"the verdict": (float(scoring), "use fewer --max-tokens")}
         if self._writes:
@@ -208,7 +209,9 @@ class Estimate:
         if self._plan.metric == AUTO and self._plan.blocks is None:
             kept = (shape.depth + 1) * self._quick_tokens * shape.width * value
             kept += self._measured_tokens * shape.vocabulary * value
-            features = _COPIES_OF_A_BATCHS_FEATURES * self._quick_tokens * shape.neurons * _FLOAT32
+            features = (
+                _COPIES_OF_A_BATCHS_FEATURES * self._quick_tokens * shape.neurons * FLOAT32_BYTES
+            )
             changed = self.count_of(self._plan) * shape.neurons * shape.width * value
             search = kept + changed + max(features, scoring)
             needs["the search"] = (search, "choose the blocks by a --metric, such as cos-base")
@@ -216,16 +219,16 @@ class Estimate:
         replaced = self.count_of(self._plan) * shape.block_weights * value if shape.neurons else 0
         if shape.neurons:
             states = 2 * self._repair_tokens * shape.width * value
-            sums = shape.pool * (shape.pool + shape.width) * _FLOAT32
+            sums = shape.pool * (shape.pool + shape.width) * FLOAT32_BYTES
             neurons = 2 * shape.block_weights * value * shape.pool / shape.neurons
-            features = _COPIES_OF_A_BATCHS_FEATURES * batch * shape.pool * _FLOAT32
+            features = _COPIES_OF_A_BATCHS_FEATURES * batch * shape.pool * FLOAT32_BYTES
             repair = states + sums + neurons + features
             repair += 0 if has_accelerator(model) else replaced
             needs["the repair"] = (repair, "use fewer --samples or --max-tokens, or --no-repair")
         if self._plan.heal_tokens:
             # A map's two factors have about `RANK` / width of its weights each.
             adapters = 2 * healing.RANK / shape.width * shape.depth * shape.block_weights
-            training = replaced + _COPIES_OF_THE_ADAPTERS * adapters * _FLOAT32 + scoring
+            training = replaced + _COPIES_OF_THE_ADAPTERS * adapters * FLOAT32_BYTES + scoring
             needs["healing"] = (training, "leave out --heal-tokens")
         return needs
 

@@ -119,7 +119,7 @@ class Pruner:
         """Prune the model through `edits`, and return a record of what was done."""
         self.check(plan)
         journal = journal or Journal()
-        repairer = self._repairer if plan.repair else None
+        repairer = self._repairer_for(plan)
         removed, reasons = distributed.broadcast(self._choose(plan, journal))
         removal = Removal(self._model, removed)
         removal.check()
@@ -179,9 +179,13 @@ class Pruner:
         )
         return None
 
+    def _repairer_for(self, plan: Plan) -> Repairer | None:
+        return self._repairer if plan.repair else None
+
     def neurons_to_repair(self, plan: Plan) -> int:
         """Return the size of the fit at a gap, or 0 if there will be none."""
-        return self._repairer.most_features() if plan.repair and self._repairer else 0
+        repairer = self._repairer_for(plan)
+        return repairer.most_features() if repairer else 0
 
     def own_text(self, plan: Plan, journal: Journal) -> Windows:
         if not plan.own_text:
@@ -215,8 +219,7 @@ class Pruner:
     def scorer(self, plan: Plan, journal: Journal) -> CandidateScorer:
         """Return what measures the cost of a set of blocks, as the plan's search does."""
         data = SearchData.of(self._calibration, self.own_text(plan, journal), self.probes)
-        repairer = self._repairer if plan.repair else None
-        return CandidateScorer(self.runner, self._predictor, repairer, data)
+        return CandidateScorer(self.runner, self._predictor, self._repairer_for(plan), data)
 
     def _can_lose(self, blocks: Blocks) -> bool:
         try:

@@ -104,9 +104,10 @@ class PruningJob:
         settings = {**identity, "plan": repr(plans), "calibration": inputs}
         self._journal = Journal(target.out, settings)
         # The verdict's text is what a draw of the usual size leaves, whatever size this one has.
-        usual = Calibration.draw(loaded, calibration.source, DEFAULT_SAMPLES)
-        if self._journal.is_of_version_1:
-            usual = calibration
+        usual = calibration
+        is_of_usual_size = calibration.source.samples_for(plans[0]) == DEFAULT_SAMPLES
+        if not (is_of_usual_size or self._journal.is_of_version_1):
+            usual = Calibration.draw(loaded, calibration.source, DEFAULT_SAMPLES)
         spare = usual.spare_windows(loaded)
         calibration = self._calibration = calibration.apart_from(loaded, spare, usual.windows)
         self._pruner = Pruner(loaded, calibration, replace(run, progress=progress))
