@@ -1,4 +1,4 @@
-"""Whole analyses against the bare forward pass, and the largest inputs."""
+"""The largest inputs, and how soon a kernel stops."""
 
 import signal
 import threading
@@ -9,25 +9,7 @@ import pytest
 import torch
 
 import structlens_fast as sl
-from structlens_fast.models.forward import run_stack
 from tests.trees.test_concurrency import long_jobs
-
-
-@pytest.mark.filterwarnings("ignore::structlens_fast.feedback.Notice")
-@pytest.mark.parametrize("who", ["ours", "forward pass"])
-@pytest.mark.parametrize(("n", "metrics"), [(1400, None), (8192, "edge-edit")])
-def test_analyze(measure, loaded, ids, who, n, metrics):
-    case, text = (
-        f"analyze, {n} tokens, {metrics or 'all five'}",
-        loaded.tokenizer.decode(ids[: n + 9]),
-    )
-    options = {"tokenizer": loaded.tokenizer, "metrics": metrics, "max_tokens": n}
-    if who == "ours":
-        result = measure(case, who, lambda: sl.analyze(loaded.model, text, **options))
-        assert result.samples[0].heads.shape == (31, n)
-    else:
-        with torch.no_grad():
-            assert measure(case, who, lambda: run_stack(loaded.model, [ids[:n]])).shape[1] == n
 
 
 @pytest.fixture(scope="module")

@@ -41,6 +41,23 @@ def test_pairs(measure, who, n):
         assert measure(case, who, lambda: [xted.x_ted_compute(*pair) for pair in inputs]) == ours()
 
 
+@pytest.mark.parametrize("who", ["ours", "x-ted"])
+def test_neighbours(measure, who):
+    heads = np.load(TREES / "smollm2-135m_1400.npy")
+    pairs = list(itertools.pairwise(heads))
+    case = f"tree edit, {len(pairs)} pairs of neighbouring layers of 1400 nodes, 1 thread"
+
+    def ours():
+        return [sl.tree_edit_distance(a, b, threads=1) for a, b in pairs]
+
+    if who == "ours":
+        assert all(distance > 0 for distance in measure(case, who, ours))
+    else:
+        solve = pytest.importorskip("xted").x_ted_compute
+        inputs = [(*in_preorder(a), *in_preorder(b)) for a, b in pairs]
+        assert measure(case, who, lambda: [solve(*pair) for pair in inputs]) == ours()
+
+
 def all_pairs(n):
     heads = np.load(TREES / "smollm2-135m_1400.npy")[::5, :n]
     return heads, list(itertools.combinations(heads, 2))

@@ -62,5 +62,6 @@ void bind_prepared_trees(py::module_& module);
 void bind_spanning_tree(py::module_& module);
 void bind_subtrees(py::module_& module);
 void bind_tree_edit(py::module_& module);
+void bind_vector_metrics(py::module_& module);
 
 }  // namespace sl

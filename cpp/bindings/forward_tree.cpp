@@ -1,27 +1,10 @@
 #include "forward_tree/forward_tree.h"
 
-#include "bindings/bindings.h"
+#include "bindings/states.h"
 #include "spanning_tree/euclidean.h"
 
 namespace sl {
 namespace {
-
-Dtype dtype_of(const py::array& array) {
-  // NumPy has no bfloat16, so it arrives as its bits, in uint16.
-  if (array.dtype().kind() == 'u') return Dtype::kBFloat16;
-  if (array.itemsize() == sizeof(double)) return Dtype::kFloat64;
-  return array.itemsize() == sizeof(float) ? Dtype::kFloat32 : Dtype::kFloat16;
-}
-
-States as_states(const py::array& array) {
-  return {static_cast<const char*>(array.data()),
-          dtype_of(array),
-          size_t(array.shape(0)),
-          size_t(array.shape(1)),
-          size_t(array.shape(2)),
-          array.strides(0),
-          array.strides(1)};
-}
 
 template <auto kKernel>
 py::tuple trees(const py::array& array, const Array<int64_t>& lengths, bool with_distances,

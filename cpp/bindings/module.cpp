@@ -20,4 +20,5 @@ PYBIND11_MODULE(_core, module, py::mod_gil_not_used()) {
   sl::bind_subtrees(module);
   sl::bind_tree_edit(module);
   sl::bind_prepared_trees(module);
+  sl::bind_vector_metrics(module);
 }

@@ -53,6 +53,15 @@ int64_t distance(BoundTree& a, BoundTree& b, int64_t cutoff) {
       [&](Stop& stop) { return UnitSolver(stop).distance(a.prepared, b.prepared, cutoff); });
 }
 
+// For tests, which need the corridor on trees too small to be worth one.
+int64_t table_distance(BoundTree& a, BoundTree& b, bool in_corridor, int64_t cutoff) {
+  return interruptible([&](Stop& stop) {
+    EditScratch scratch;
+    const EditPlan chosen = plan(a.prepared.for_tables(), b.prepared.for_tables());
+    return zhang_shasha(chosen, in_corridor, cutoff, scratch, stop);
+  });
+}
+
 py::tuple mapping(BoundTree& a, BoundTree& b) {
   Mapping pairs;
   const int64_t found = interruptible(
@@ -116,6 +125,7 @@ void bind_prepared_trees(py::module_& module) {
       .def("join", join, "queries"_a, "first_own"_a, "cutoff"_a, "threads"_a)
       .def("nearest", nearest, "queries"_a, "count"_a, "threads"_a);
   module.def("unit_distance", distance, "a"_a, "b"_a, "cutoff"_a);
+  module.def("table_distance", table_distance, "a"_a, "b"_a, "in_corridor"_a, "cutoff"_a);
   module.def("unit_mapping", mapping, "a"_a, "b"_a);
   module.def("unit_matrix", matrix, "firsts"_a, "seconds"_a, "distance"_a, "cutoff"_a, "threads"_a);
 }

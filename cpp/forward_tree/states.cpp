@@ -38,19 +38,16 @@ void widen_float16(const uint16_t* from, size_t count, float* to) {
   }
 }
 
-using Widen = void (*)(const uint16_t* from, size_t count, float* to);
+// float64 rows are scaled to below 2^480, which leaves their squares the most room on both sides.
+constexpr int kExactExponent = 480;
 
-// Null for the types that are read in place.
+}  // namespace
+
 Widen widening_of(Dtype dtype) {
   if (dtype == Dtype::kFloat16) return widen_float16;
   if (dtype == Dtype::kBFloat16) return widen_bfloat16;
   return nullptr;
 }
-
-// float64 rows are scaled to below 2^480, which leaves their squares the most room on both sides.
-constexpr int kExactExponent = 480;
-
-}  // namespace
 
 template <class T>
 Layer<T>::Layer(const simd::Kernels& kernels)

@@ -21,6 +21,11 @@ struct States {
   ptrdiff_t layer_stride, token_stride;
 };
 
+using Widen = void (*)(const uint16_t* from, size_t count, float* to);
+
+// Null for the types that are read in place.
+Widen widening_of(Dtype dtype);
+
 struct NonFiniteState {
   size_t layer, token;
 };

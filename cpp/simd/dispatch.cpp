@@ -36,7 +36,7 @@ std::vector<Isa> detect() {
   constexpr unsigned kAvxRegisters = 0x06;
   constexpr unsigned kAvx512Registers = 0xE6;
   unsigned a, b, c, d, saved;
-  if (!__get_cpuid(1, &a, &b, &c, &d) || !has(c, bit_OSXSAVE | bit_AVX)) return found;
+  if (!__get_cpuid(1, &a, &b, &c, &d) || !has(c, bit_OSXSAVE | bit_AVX | bit_FMA)) return found;
   // The CPU's flags are not enough: the operating system must save the wider registers too.
   asm volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
   if (!__get_cpuid_count(7, 0, &a, &b, &c, &d)) return found;

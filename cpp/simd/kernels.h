@@ -74,19 +74,18 @@ struct Filter {
 // ---- Tree edit distance ----
 
 // A column of the forest table holds kEditLanes nested forests of the row tree, against each of
-// kEditNesting nested forests of the column tree.
+// EditOps::nesting nested forests of the column tree.
 constexpr size_t kEditLanes = 8;
-constexpr size_t kEditNesting = 2;
-constexpr size_t kEditCells = kEditLanes * kEditNesting;
 
-// `size` consecutive nodes of the column tree. In a row they follow one column of zeros.
-struct Forest {
-  uint32_t first, size;
+// Consecutive columns. They hold forests of the column tree, each after a column of zeros.
+struct Columns {
+  uint32_t first, end;
 };
 
 struct EditColumn {
+  uint32_t node;
   uint32_t back;     // the first cell of the last column before this node's subtree
-  uint32_t nesting;  // how many of the column's forests hold this node
+  uint32_t nesting;  // how many of the column's forests hold this node; 0 for a column of zeros
 };
 
 template <class Cell>
@@ -97,12 +96,71 @@ struct EditRows {
   size_t lanes;
 };
 
-// One Zhang-Shasha row over each forest:
+// One Zhang-Shasha row over each range of columns:
 //   out[j] = max(above[j], out[j - 1], before[back] + subtree[node]).
 // Lanes from `lanes` up, and forests from `nesting` up, are written as zero.
 template <class Cell>
-using EditRow = void (*)(const Forest* forests, size_t count, const EditColumn* columns,
+using EditRow = void (*)(const Columns* ranges, size_t count, const EditColumn* columns,
                          EditRows<Cell> rows);
+
+struct EditOps {
+  uint32_t nesting;  // a power of two, so that a column fills at least one vector
+  EditRow<uint16_t> row16;
+  EditRow<uint32_t> row32;
+};
+
+// ---- Aligning two strings of brackets ----
+
+// The first string is cut into this many segments, one in each lane.
+constexpr size_t kSegments = 64;
+// A row of `gains` has a zero after it, which enters when the lanes are shifted by one.
+constexpr size_t kGainsPitch = kSegments + 1;
+
+// The kinds of symbols. Each is also what a symbol scores with one of its own label, or 2 if less.
+constexpr uint8_t kOpening = 1;
+constexpr uint8_t kClosing = 2;
+constexpr uint8_t kLeaf = 4;
+
+// One plane for each byte of a symbol.
+struct Symbols {
+  const uint8_t *kinds, *low_codes, *high_codes;
+};
+
+struct Alignment {
+  Symbols down;    // [segment_length, kSegments]
+  Symbols across;  // at step t, lane l meets the symbol at l - t
+  size_t segment_length;
+  uint8_t* rises;  // like `down`: how much each symbol adds to the best score. Starts as zeros
+  uint8_t* gains;  // [steps, kGainsPitch]: how much a step adds at the far end of each segment
+};
+
+// Takes `count` steps from `first`. `direction` is 1, or -1 to align the strings from their ends.
+using Align = void (*)(Alignment alignment, ptrdiff_t first, size_t count, ptrdiff_t direction);
+
+// For the end of each segment, the first and last step after which `sums` is at least `least`.
+struct Crossings {
+  int32_t first[kSegments], last[kSegments];
+};
+
+// Step t adds forward[t] to `sums`, and takes away backward[t]. Both have kGainsPitch.
+using FindCrossings = Crossings (*)(const int32_t* sums, const uint8_t* forward,
+                                    const uint8_t* backward, int32_t steps, int32_t least);
+
+// ---- Dot products ----
+
+constexpr size_t kDotStep = 16;  // the width of the rows is a multiple of this
+constexpr size_t kDotRows = 12;  // and their number of this
+
+template <class T>
+struct DotRows {
+  const T* data;
+  size_t count, pitch;
+};
+
+// Adds a[i] . b[j] to out[i * pitch + j]. If `a` and `b` are the same rows, it may leave out j > i.
+// The order of the sums, and so their rounding, depends on the instruction set.
+template <class T>
+using AddDots = void (*)(DotRows<T> a, DotRows<T> b, size_t width, T* out, size_t pitch);
 
 // ---- Edge scores ----
 
@@ -171,8 +229,11 @@ struct Kernels {
   RowOps<float> rows32;
   RowOps<double> rows64;
   Filter int8, int16;
-  EditRow<uint16_t> edit_row16;
-  EditRow<uint32_t> edit_row32;
+  EditOps edit;
+  Align align;
+  FindCrossings find_crossings;
+  AddDots<float> add_dots32;
+  AddDots<double> add_dots64;
   ScoreOps<float> scores32;
   ScoreOps<double> scores64;
   PrimOps<float> prim32;

@@ -5,6 +5,7 @@
 //   similar.h        Unit costs, and trees that are close, or a low cutoff. unit_solver.h decides.
 //   small.h          Unit costs, and at most kSmallTree nodes each. It needs no index.
 //   zhang_shasha.h   Every other distance with unit costs. It is vectorised, and keeps no forest.
+//                    On all but small or flat trees, corridor.h narrows its tables.
 //   forest_table.h   Other costs (weighted.h), and the walk back that gives a mapping.
 //   banded.h         Other costs, with a cutoff.
 #pragma once

@@ -1,24 +1,24 @@
 #include "tree_edit/indexed_tree.h"
 
 #include <algorithm>
-#include <tuple>
+#include <utility>
 
 #include "support/buffer.h"
 
 namespace sl {
 namespace {
 
-// Three rows of this many 32-byte columns are in use at a time, and should share the L2 cache.
-constexpr size_t kBlockColumns = 4000;
+// Three rows of this many 16-bit cells are in use at a time, and should share the L2 cache.
+constexpr size_t kBlockCells = 72'000;
 // The stack of rows grows with the square of the levels, so deeply nested trees get short rows.
 constexpr size_t kManyLevels = 64;
-constexpr size_t kBlockColumnsOfManyLevels = 256;
-
-size_t block_columns(size_t levels) {
-  return levels < kManyLevels ? kBlockColumns : kBlockColumnsOfManyLevels;
-}
+constexpr size_t kBlockCellsOfManyLevels = 4096;
 
 }  // namespace
+
+size_t IndexedTree::block_columns() const {
+  return (levels < kManyLevels ? kBlockCells : kBlockCellsOfManyLevels) / cells_per_column();
+}
 
 IndexedTree::IndexedTree(const LabelledTree& tree, const Children& children, bool mirrored) {
   const std::vector<int32_t> order = children.postorder(mirrored);
@@ -27,11 +27,11 @@ IndexedTree::IndexedTree(const LabelledTree& tree, const Children& children, boo
   for (size_t at = 0; at < n; ++at) position[order[at]] = uint32_t(at);
 
   std::vector<Path> open;
-  for (auto* list : {&parent_, &kept_before_}) list->reserve(n + 1);
+  for (auto* list : {&parent_, &kept_before}) list->reserve(n + 1);
   rows.reserve(n);
   kept_.reserve(n);
   paths_.reserve(n);
-  kept_before_.push_back(0);
+  kept_before.push_back(0);
   for (uint32_t at = 0; at < n; ++at) {
     const int32_t node = order[at];
     const bool root = node == children.root;
@@ -40,12 +40,12 @@ IndexedTree::IndexedTree(const LabelledTree& tree, const Children& children, boo
     const bool kept = !root && siblings.size > 1;
     const bool keyroot = root || node != siblings[mirrored ? siblings.size - 1 : 0];
     if (degree == 0) {
-      const bool hosts = open.size() % simd::kEditNesting == 0;
-      open.push_back({at, at, {kept_before_[at], 0}, hosts ? at : open.back().host});
+      const bool hosts = (open.size() & (ops.nesting - 1)) == 0;
+      open.push_back({at, at, {kept_before[at], 0}, hosts ? at : open.back().host});
     }
     Path& path = open.back();
     path.keyroot = at;
-    const uint32_t below = kept_before_[at] - path.forest.first;
+    const uint32_t below = kept_before[at] - path.forest.first;
     if (degree > 1) path.forest.size = below;
     if (kept) {
       const size_t lanes = keyroot ? open.size() - 1 : open.size();
@@ -54,7 +54,7 @@ IndexedTree::IndexedTree(const LabelledTree& tree, const Children& children, boo
     }
     rows.push_back({tree.label(node), uint32_t(open.size() - 1), degree, kept, keyroot});
     parent_.push_back(root ? uint32_t(n) : position[tree.heads[node]]);
-    kept_before_.push_back(uint32_t(kept_.size()));
+    kept_before.push_back(uint32_t(kept_.size()));
     levels = std::max(levels, open.size());
     if (keyroot) {
       if (path.host == path.leaf) columns += path.forest.size;
@@ -63,7 +63,8 @@ IndexedTree::IndexedTree(const LabelledTree& tree, const Children& children, boo
     }
   }
   kept_count = kept_.size();
-  widest_block = std::max(kept_count + 1, std::min(block_columns(levels), 2 * size_t(columns)));
+  leaves = paths_.size();
+  widest_block = std::max(kept_count + 1, std::min(block_columns(), 2 * size_t(columns)));
 }
 
 void IndexedTree::build_blocks() {
@@ -73,9 +74,7 @@ void IndexedTree::build_blocks() {
   give_slots();
   link_nodes();
   lay_out_forests();
-  std::sort(places.begin(), places.end(), [](const Place& x, const Place& y) {
-    return std::tie(x.label, x.block) < std::tie(y.label, y.block);
-  });
+  std::sort(places.begin(), places.end());
 }
 
 // A node's block is never before its children's, and a forest's is that of its host.
@@ -85,7 +84,7 @@ void IndexedTree::share_out_paths() {
     if (path.forest.size > 0 && path.host == path.leaf) {
       const size_t width = path.forest.size + 1;
       const size_t taken = blocks.back().columns;
-      if (taken > 0 && taken + width > block_columns(levels)) blocks.emplace_back();
+      if (taken > 0 && taken + width > block_columns()) blocks.emplace_back();
       blocks.back().columns += width;
     }
     places[path.leaf].block = uint32_t(blocks.size() - 1);
@@ -93,7 +92,7 @@ void IndexedTree::share_out_paths() {
   for (const Path& path : paths_) {
     const uint32_t block = places[path.forest.size > 0 ? path.host : path.leaf].block;
     for (uint32_t at = path.leaf; at <= path.keyroot; at = parent_[at]) {
-      places[at] = {rows[at].label, block, 0};
+      places[at] = {rows[at].label, block, at, 0};
     }
   }
 }
@@ -106,10 +105,13 @@ void IndexedTree::give_slots() {
       places[at].slot = uint32_t(block.inner.size());
       block.positions.push_back(at);
       block.inner.push_back(rows[at].children > 0 ? 1 : 0);
+      block.first_position = std::min(block.first_position, at);
+      block.last_position = std::max(block.last_position, at);
       if (!kept) continue;
+      ++block.kept_slots;
       std::vector<Block::Run>& runs = block.runs;
-      if (runs.empty() || runs.back().kept + runs.back().size != kept_before_[at]) {
-        runs.push_back({places[at].slot, kept_before_[at], 0});
+      if (runs.empty() || runs.back().kept + runs.back().size != kept_before[at]) {
+        runs.push_back({places[at].slot, kept_before[at], 0});
       }
       ++runs.back().size;
     }
@@ -123,7 +125,7 @@ void IndexedTree::link_nodes() {
     const Place& parent = places[parent_[at]];
     Block& block = blocks[parent.block];
     if (child.block != parent.block) {
-      block.earlier.push_back({kept_before_[at], parent.slot});
+      block.earlier.push_back({kept_before[at], parent.slot});
       continue;
     }
     block.parents[child.slot] = parent.slot;
@@ -134,31 +136,43 @@ void IndexedTree::link_nodes() {
 void IndexedTree::lay_out_forests() {
   const auto is_bare = [](const Path& path) { return path.forest.size == 0; };
   paths_.erase(std::remove_if(paths_.begin(), paths_.end(), is_bare), paths_.end());
-  // In order of size, the exits of the loops over forests are easy to predict.
-  std::sort(paths_.begin(), paths_.end(),
-            [](const Path& x, const Path& y) { return x.forest.size > y.forest.size; });
+  const auto is_outer = [&](const Path& x, const Path& y) {
+    return rows[x.leaf].level < rows[y.leaf].level;
+  };
+  std::stable_sort(paths_.begin(), paths_.end(), is_outer);
+  std::vector<uint32_t> last_level(blocks.size(), UINT32_MAX);
+  for (Block& block : blocks) block.nodes.reserve(block.columns);
   // By a host's leaf: how far each of its kept nodes' columns lies from that node's index.
   std::vector<int64_t> shift(size());
+  std::vector<uint32_t> end_cells(size());
   for (const Path& path : paths_) {
     Block& block = blocks[places[path.leaf].block];
-    const simd::Forest forest = path.forest;
+    const Forest forest = path.forest;
     const uint32_t level = rows[path.leaf].level;
     const auto cell_of = [&](int64_t kept) {
-      return uint32_t((kept + shift[path.host]) * simd::kEditCells);
+      return uint32_t((kept + shift[path.host]) * cells_per_column());
     };
-    if (path.host == path.leaf) {  // which is larger than its guests, and so comes before them
-      block.forests.push_back(forest);
-      shift[path.host] = int64_t(block.nodes.size() + block.forests.size()) - forest.first;
-      for (int64_t kept = forest.first; kept < forest.first + forest.size; ++kept) {
-        const auto nesting = std::min<uint32_t>(kept_[kept].forests - level, simd::kEditNesting);
-        block.nodes.push_back({cell_of(kept - kept_[kept].span), nesting});
+    if (path.host == path.leaf) {
+      if (std::exchange(last_level[places[path.leaf].block], level) != level) {
+        block.tiers.push_back({uint32_t(block.nodes.size()), 0});
       }
+      block.nodes.push_back({forest.first, 0, 0});
+      shift[path.host] = int64_t(block.nodes.size()) - forest.first;
+      for (uint32_t kept = forest.first; kept < forest.first + forest.size; ++kept) {
+        const auto nesting = std::min<uint32_t>(kept_[kept].forests - level, ops.nesting);
+        block.nodes.push_back({kept, cell_of(int64_t{kept} - kept_[kept].span), nesting});
+      }
+      block.tiers.back().end = uint32_t(block.nodes.size());
     }
-    const auto lane = uint32_t(level % simd::kEditNesting * simd::kEditLanes);
+    const auto lane = uint32_t(level % ops.nesting * simd::kEditLanes);
     for (uint32_t at = path.leaf; at <= path.keyroot; at = parent_[at]) {
       if (rows[at].children < 2) continue;
-      block.branching.push_back({places[at].slot, cell_of(int64_t{kept_before_[at]} - 1) + lane});
+      end_cells[at] = cell_of(int64_t{kept_before[at]} - 1) + lane;
     }
+  }
+  for (uint32_t at = 0; at < size(); ++at) {
+    if (rows[at].children < 2) continue;
+    blocks[places[at].block].branching.push_back({places[at].slot, end_cells[at]});
   }
 }
 

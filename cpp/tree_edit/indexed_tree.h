@@ -3,22 +3,23 @@
 // A *path* runs from a leaf up through first children; its top is a keyroot. A node is *kept* if
 // it has a sibling. Only kept nodes need a row or column of the forest table, because an only
 // child's subtree scores are dominated by its parent's, at the same look-back. A path at every
-// kEditNesting-th level is a *host*: the forests nested in its own share its columns.
+// second level, or fourth with wide vectors, is a *host*: the forests nested in its own share its
+// columns.
 //
 //          g          postorder   a b c d e f g
 //        /   \        paths       a-b-g, the outermost; c-e-f inside it; d inside that
 //       b     f       keyroots    g, f and d
 //       |     |       kept        b, c, d and f. The only children a and e are not, nor is the root
-//       a     e       hosts       a-b-g, at level 0, whose forest has the columns b c d f. The
-//       forest
-//            / \                  c d of the path c-e-f shares them. d, at level 2, has no forest
+//       a     e       hosts       a-b-g, at level 0, whose forest has the columns b c d f.
+//            / \                  The forest c d of c-e-f shares them. d, at level 2, has none
 //           c   d     slots       b c d f a e g: the kept nodes, and then the others
 #pragma once
 
 #include <cstdint>
+#include <tuple>
 #include <vector>
 
-#include "simd/kernels.h"
+#include "simd/dispatch.h"
 #include "support/heads.h"
 
 namespace sl {
@@ -60,18 +61,24 @@ struct IndexedTree {
     std::vector<uint32_t> parents;    // slots; size() if in a later block
     std::vector<uint32_t> positions;  // in the whole tree's postorder
     std::vector<uint8_t> inner;       // 1 unless a leaf
+    size_t kept_slots = 0;
+    uint32_t first_position = UINT32_MAX, last_position = 0;
     std::vector<Run> runs;
-    std::vector<Branching> branching;
-    std::vector<Link> only_children;  // in postorder
-    std::vector<Link> earlier;        // children in earlier blocks, by index among kept nodes
-    std::vector<simd::Forest> forests;
-    std::vector<simd::EditColumn> nodes;  // of those forests
+    std::vector<Branching> branching;  // in postorder, as are the links
+    std::vector<Link> only_children;
+    std::vector<Link> earlier;            // children in earlier blocks, by index among kept nodes
+    std::vector<simd::Columns> tiers;     // each has the forests of one level, in postorder
+    std::vector<simd::EditColumn> nodes;  // by column
     size_t columns = 0;
   };
 
   struct Place {
     int32_t label;
-    uint32_t block, slot;
+    uint32_t block, position, slot;
+
+    bool operator<(const Place& other) const {
+      return std::tie(label, block, position) < std::tie(other.label, other.block, other.position);
+    }
   };
 
   IndexedTree(const LabelledTree& tree, const Children& children, bool mirrored);
@@ -81,18 +88,25 @@ struct IndexedTree {
 
   size_t size() const { return rows.size(); }
 
+  size_t cells_per_column() const { return ops.nesting * simd::kEditLanes; }
+
+  const simd::EditOps& ops = simd::kernels().edit;  // for which the columns are laid out
   std::vector<Row> rows;
   std::vector<Block> blocks;
-  std::vector<Place> places;  // of all nodes, in order of label and then of block
-  size_t kept_count = 0, levels = 0;
+  std::vector<Place> places;          // of all nodes, sorted
+  std::vector<uint32_t> kept_before;  // by postorder position
+  size_t kept_count = 0, leaves = 0, levels = 0;
   double sweeps = 0;        // vector passes over the columns, as the row tree
   double columns = 0;       // in all blocks, as the column tree
   size_t widest_block = 0;  // at most
 
  private:
+  struct Forest {
+    uint32_t first, size;  // among the kept nodes
+  };
   struct Path {
     uint32_t leaf, keyroot;  // postorder positions
-    simd::Forest forest;
+    Forest forest;
     uint32_t host;  // the leaf of the path in whose columns this one's forest lies
   };
   struct Kept {
@@ -100,6 +114,7 @@ struct IndexedTree {
     uint32_t forests;  // that hold it
   };
 
+  size_t block_columns() const;
   void share_out_paths();
   void give_slots();
   void link_nodes();
@@ -107,7 +122,7 @@ struct IndexedTree {
 
   std::vector<Path> paths_;  // in their keyroots' postorder
   std::vector<Kept> kept_;
-  std::vector<uint32_t> parent_, kept_before_;  // by postorder position
+  std::vector<uint32_t> parent_;  // by postorder position
 };
 
 }  // namespace sl

@@ -16,7 +16,7 @@ constexpr double kNanosecondsPerDiagonal = 3;
 constexpr double kNanosecondsPerState = 100;
 // Shares of the tables' time. Unrelated trees pay only the first, since their strings are far
 // apart.
-constexpr double kShareForStrings = 0.02;
+constexpr double kShareForStrings = 0.007;
 constexpr double kShareForStringsWithCutoff = 0.3;
 constexpr double kShareForStates = 0.25;
 // Below this many pairs of nodes, no shape makes the tables slow, or takes them past the limits.
@@ -70,10 +70,11 @@ std::optional<int64_t> UnitSolver::without_tables(PreparedTree& a, PreparedTree&
 }
 
 int64_t UnitSolver::with_tables(PreparedTree& a, PreparedTree& b, int64_t cutoff) {
-  const int64_t found = are_small(a, b) && !reuses_trees_
-                            ? small_zhang_shasha(a.tree(), b.tree())
-                            : zhang_shasha(plan(a.for_tables(), b.for_tables()), tables_, stop_);
-  return std::min(found, cutoff + 1);
+  if (are_small(a, b) && !reuses_trees_) {
+    return std::min(small_zhang_shasha(a.tree(), b.tree()), cutoff + 1);
+  }
+  const EditPlan chosen = plan(a.for_tables(), b.for_tables());
+  return zhang_shasha(chosen, is_worth_a_corridor(chosen), cutoff, tables_, stop_);
 }
 
 int64_t UnitSolver::mapping(PreparedTree& a, PreparedTree& b, Mapping& mapping) {

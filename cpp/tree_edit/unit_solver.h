@@ -36,7 +36,7 @@ class UnitSolver {
   Stop& stop_;
   bool reuses_trees_;
   SimilarSearch search_;
-  Buffer<char> tables_;
+  EditScratch tables_;
 };
 
 // Roughly what the tables take on trees of a usual shape.

@@ -3,11 +3,12 @@
 // It maximises a score of 2 per pair of equal labels and 1 per rename, so that every border of
 // the table is 0 and distance = n + m - score. The row tree is walked once, in postorder. All its
 // keyroot forests that contain the current node advance together, one in each vector lane: they
-// share the look-back and the subtree scores, so the inner loop needs no shuffle or gather.
+// share the look-back and the subtree scores, so the inner loop needs no shuffle or gather. Where
+// that pays, only the cells in the corridor of corridor.h are filled.
 //
-// Time: (sum of keyroot sizes of one tree) * (that of the other) cells, which is quartic on zigzag
-// trees; `plan` counts them first. Memory: one n x m table of 16-bit subtree scores (32-bit when
-// both trees pass 32,767 nodes), and a stack of rows.
+// Time: at most (sum of keyroot sizes of one tree) * (that of the other) cells, which is quartic on
+// zigzag trees; `plan` counts them first. Memory: one n x m table of 16-bit subtree scores (32-bit
+// when both trees pass 32,767 nodes), and a stack of rows.
 #pragma once
 
 #include <cstdint>
@@ -16,6 +17,7 @@
 #include "support/buffer.h"
 #include "support/stop.h"
 #include "tree_edit/indexed_tree.h"
+#include "tree_edit/window.h"
 
 namespace sl {
 
@@ -47,8 +49,18 @@ void check_limits(const EditPlan& plan);
 // The cheapest plan, checked, with its column tree's index finished.
 EditPlan plan(EditTree& a, EditTree& b);
 
-// `scratch` is reused between pairs.
-int64_t zhang_shasha(const EditPlan& plan, Buffer<char>& scratch, Stop& stop);
+// Memory that is reused between pairs.
+struct EditScratch {
+  Buffer<char> rows, table;
+  std::vector<Window> windows;
+};
+
+// Whether finding a corridor takes only a small share of the whole table's time.
+bool is_worth_a_corridor(const EditPlan& plan);
+
+// The distance, or cutoff + 1 if it is larger.
+int64_t zhang_shasha(const EditPlan& plan, bool in_corridor, int64_t cutoff, EditScratch& scratch,
+                     Stop& stop);
 
 // Fills `out` [row nodes, column nodes], both in postorder, with the score of each two subtrees.
 // `Score` is uint16_t or uint32_t, and holds n + m.

@@ -75,12 +75,6 @@ def cast_to(states: States, dtype: str) -> States:
     return states.astype(dtype, copy=False)
 
 
-def float64_copy(states: States) -> States:
-    if is_tensor(states):
-        return states.to(namespace(states).float64, copy=True)
-    return states.astype(np.float64)
-
-
 def as_lengths(lengths: ArrayLike | None, batch: tuple[int, ...], full: int) -> Integers:
     """Check `lengths`, and return one for each item of `batch`. None means `full`."""
     array = as_array(full if lengths is None else lengths, "lengths")

@@ -52,6 +52,12 @@ def _scipy_stats() -> ModuleType:
     return scipy.stats
 
 
+def _t_quantile(probability: float, degrees_of_freedom: Array | int) -> Floats:
+    with needs_extra("models"):
+        import scipy.special  # which takes a small part of the time that scipy.stats does
+    return np.asarray(scipy.special.stdtrit(degrees_of_freedom, probability), np.float64)
+
+
 def _passage_numbers(passages: Sequence[str]) -> Integers:
     """Number the passages in order of appearance. An item without one gets its own number."""
     numbers: dict[str | int, int] = {}
@@ -99,7 +105,7 @@ def pooled_interval(sums: Array, counts: Array, within: Range = ANY_VALUE) -> In
         shifts = residuals / (counts.sum(0) - counts)
         items = np.count_nonzero(counts, axis=0)
         error = np.sqrt((shifts**2).sum(0) * (items - 1) / items)
-        margin = _scipy_stats().t.ppf(1 - _TAIL, items - 1) * error
+        margin = _t_quantile(1 - _TAIL, items - 1) * error
         margin = np.where(error > _ROUNDING * abs(mean), margin, np.nan)
         low = mean - margin
         high = mean + margin
@@ -395,7 +401,7 @@ def _rank_intervals(samples: Floats) -> tuple[Floats, Floats]:
     covariance = np.atleast_2d(np.cov(samples.T))
     variances = covariance.diagonal()
     errors = np.sqrt((variances[:, None] + variances - 2 * covariance).clip(min=0) / count)
-    margins = _scipy_stats().t.ppf(1 - _TAIL / max(blocks - 1, 1), count - 1) * errors
+    margins = _t_quantile(1 - _TAIL / max(blocks - 1, 1), count - 1) * errors
     mean = samples.mean(0)
     is_above = mean[:, None] - mean > margins
     return 1.0 + is_above.sum(1), float(blocks) - is_above.sum(0)

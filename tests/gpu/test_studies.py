@@ -38,17 +38,20 @@ def watched():
 
 @pytest.mark.parametrize("pairs", ["all", "adjacent"])
 @pytest.mark.parametrize("room", [1, 30_000, 2**30])
-def test_analysis(accelerate, monkeypatch, pairs, room):
+@pytest.mark.parametrize("is_accelerated", [False, True])
+def test_analysis(accelerate, monkeypatch, pairs, room, is_accelerated):
     def run():
         return sl.analyze(tiny.model(), tiny.TEXTS, tokenizer=TOKENIZER, pairs=pairs, batch_size=2)
 
     expected = run()
-    accelerate()
+    if is_accelerated:
+        accelerate()
     monkeypatch.setattr("structlens_fast.models.comparison.MAX_WAITING_BYTES", room)
+    monkeypatch.setattr("structlens_fast.models.comparison.MAX_WAITING_BYTES_ON_A_DEVICE", room)
     for found, wanted in zip(run().samples, expected.samples, strict=True):
         assert_array_equal(found.heads, wanted.heads)
         for metric in sl.METRICS:
-            assert_allclose(found.similarity[metric], wanted.similarity[metric], atol=1e-12)
+            assert_allclose(found.similarity[metric], wanted.similarity[metric], atol=1e-5)
 
 
 def test_edit_distances_overlap_the_next_pass_and_survive_its_failure(
@@ -58,9 +61,9 @@ def test_edit_distances_overlap_the_next_pass_and_survive_its_failure(
     model, next_pass_began, overlaps = tiny.model(), threading.Event(), []
     similarity = LayerComparison.similarity
 
-    def waiting(self):
+    def waiting(self, row):
         overlaps.append(next_pass_began.wait(60))
-        return similarity(self)
+        return similarity(self, row)
 
     def fail(module, args):
         if args[0].shape[1] == 30:

@@ -102,13 +102,13 @@ def test_an_analysis_waits_no_more_for_a_deeper_model(trusted):
         model = tiny.model(num_hidden_layers=depth).to(DEVICE)
         reader = LayerReader(model)
         with torch.no_grad(), counting_waits() as waits:
-            comparison = BatchComparison(ComparisonOptions(metrics), [5] * texts)
+            comparison = BatchComparison(ComparisonOptions(metrics), depth, [5] * texts)
             reader.stream([[1, 2, 3, 4, 5]] * texts, comparison.add)
-            for sample in comparison.samples:
-                sample.similarity()
+            for row in range(texts):
+                comparison.result.similarity(row)
         return len(waits)
 
-    assert waits_of(2, 1, sl.METRICS) == waits_of(5, 1, sl.METRICS)
+    assert waits_of(2, 1, sl.METRICS) == waits_of(5, 3, sl.METRICS)
     assert waits_of(2, 1, ("edge-edit",)) == waits_of(5, 3, ("edge-edit",))
 
 

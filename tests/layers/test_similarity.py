@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -52,7 +54,7 @@ EQUATIONS = {
 
 @pytest.mark.parametrize("convert", [np.asarray, torch.tensor])
 @pytest.mark.parametrize("metric", sl.METRICS)
-def test_metrics_follow_their_equations(rng, metric, convert):
+def test_metrics_follow_their_equations(isa, rng, metric, convert):
     x = rng.normal(size=(3, 25 if metric == "tree-edit" else 300, 6)).cumsum(axis=0) + 2
     x[:, 0, 0] = 500
     expected = np.array([[EQUATIONS[metric](a, b) for b in x] for a in x])
@@ -125,7 +127,7 @@ def large_offset(x):
 
 @pytest.mark.parametrize("convert", [np.asarray, torch.tensor])
 @pytest.mark.parametrize("change", [far_token, far_and_orthogonal_tokens, large_offset])
-def test_cka_of_long_samples_is_within_a_millionth(rng, change, convert):
+def test_cka_of_long_samples_is_within_a_millionth(isa, rng, change, convert):
     x = rng.normal(size=(3, 600, 24)).cumsum(axis=0)
     change(x)
     x = x.astype(np.float32)
@@ -134,3 +136,38 @@ def test_cka_of_long_samples_is_within_a_millionth(rng, change, convert):
     assert_allclose(sl.layer_similarity(convert(x), "cka"), expected, atol=1e-6, rtol=0)
     with torch.autocast("cpu", torch.bfloat16):
         assert_allclose(sl.layer_similarity(convert(x), "cka"), expected, atol=1e-6, rtol=0)
+
+
+VECTOR_METRICS = ("cka", "cos-base", "cos-struct")
+
+
+def expected_of(x, metric):
+    return np.array([[EQUATIONS[metric](a, b) for b in x] for a in x])
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.parametrize(
+    "shape", [(1, 4, 1), (13, 11, 17), (2, 241, 3), (3, 50, 800), (2, 515, 33)], ids=str
+)
+def test_every_type_and_every_ragged_tile(isa, rng, dtype, shape):
+    states = torch.tensor(rng.normal(size=shape).cumsum(axis=0) + 1).to(dtype)
+    for metric in ("cka", "cos-base"):
+        expected = expected_of(states.double().numpy(), metric)
+        found = sl.layer_similarity(states, metric, threads=1)
+        assert_allclose(found, expected, atol=1e-6 if shape[1] > 500 else 1e-11, rtol=0)
+        assert (sl.layer_similarity(states, metric, threads=3) == found).all()
+
+
+@pytest.mark.parametrize("metric", VECTOR_METRICS)
+def test_neighbours_among_more_layers_than_the_kernels_get_at_once(rng, metric):
+    x = rng.normal(size=(100, 6, 3))
+    expected = [1 - EQUATIONS[metric](a, b) for a, b in itertools.pairwise(x)]
+    assert_allclose(sl.layer_influence(x, metric), expected, atol=1e-10)
+
+
+def test_cka_of_a_layer_with_a_huge_constant_channel(rng):
+    """Scaled by that channel, the others' squares would underflow in float32."""
+    x = rng.normal(size=(2, 520, 8)).cumsum(axis=0).astype(np.float32)
+    expected = expected_of(x[..., 1:].astype(np.float64), "cka")
+    x[..., 0] = 1e15
+    assert_allclose(sl.layer_similarity(x, "cka"), expected, atol=1e-6, rtol=0)

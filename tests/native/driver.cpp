@@ -1,11 +1,13 @@
 // Reads jobs from standard input and prints the instruction set, then one line for each job.
 #include <iostream>
+#include <numeric>
 #include <string>
 #include <vector>
 
 #include "arborescence/arborescence.h"
 #include "forward_tree/forward_tree.h"
 #include "tree_edit/distances.h"
+#include "vector_metrics/vector_metrics.h"
 
 namespace {
 
@@ -24,15 +26,26 @@ template <class T>
 void run_on_matrix(const std::string& job, int64_t n, int64_t m, sl::Stop& stop) {
   const auto values = read<T>(n * m);
   std::vector<int32_t> heads(n);
+  const auto dtype = sizeof(T) == 4 ? sl::Dtype::kFloat32 : sl::Dtype::kFloat64;
+  sl::States states{reinterpret_cast<const char*>(values.data()),
+                    dtype,
+                    1,
+                    size_t(n),
+                    size_t(m),
+                    0,
+                    ptrdiff_t(m * sizeof(T))};
+  if (job == "cka") {  // between the first half of the rows and the second, in billionths
+    states.layers = 2;
+    states.tokens /= 2;
+    states.layer_stride = ptrdiff_t(states.tokens) * states.token_stride;
+    sl::Tokens tokens(states.tokens);
+    std::iota(tokens.begin(), tokens.end(), 0);
+    double matrix[4];
+    sl::linear_cka(states, tokens, matrix, 2, stop);
+    std::cout << int64_t(matrix[1] * 1e9);
+    return;
+  }
   if (job == "forward") {
-    const auto dtype = sizeof(T) == 4 ? sl::Dtype::kFloat32 : sl::Dtype::kFloat64;
-    const sl::States states{reinterpret_cast<const char*>(values.data()),
-                            dtype,
-                            1,
-                            size_t(n),
-                            size_t(m),
-                            0,
-                            ptrdiff_t(m * sizeof(T))};
     sl::forward_trees(states, &n, heads.data(), nullptr, 2, stop);
   } else {
     const bool by_head = job == "by-head";

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.layers.test_similarity import cka
 from tests.references import arborescence, trees
 from tests.trees.test_edit import EXPECTED, TREES
 from tests.trees.test_forward import HARD
@@ -38,6 +39,10 @@ def jobs(rng):
 
             yield line("by-head", s.itemsize, n, n, s), optimal
             yield line("by-dependent", s.itemsize, n, n, s.T), optimal
+    for tokens in (50, 520):  # in float64, and in float32
+        x = rng.normal(size=(2, tokens, 20)).cumsum(axis=0)
+        billionths = pytest.approx([1e9 * cka(*x)], abs=1000)
+        yield line("cka", 8, 2 * tokens, 20, x), billionths.__eq__
     for pair in EXPECTED["gpt2_1024.npy"]["pairs"]:
         heads = np.load(TREES / "gpt2_1024.npy")[pair["layers"]]
         yield line("edit", 4, 1024, 1024, heads), [pair["zhang_shasha"]].__eq__

@@ -140,6 +140,7 @@ def long_jobs():
     rng = np.random.default_rng(0)
     line = rng.random(200_000, np.float32)
     window = np.lib.stride_tricks.sliding_window_view
+    two_layers = np.broadcast_to(window(line, 16), (2, len(line) - 15, 16))
     star, noisy = np.zeros(100_000, int), np.zeros((60, 3000), int)
     noisy[:, 2:] = rng.random((60, 2998)) < 0.1
     unrelated = [sl.Tree(zigzag(n), rng.integers(4, size=n).tolist()) for n in (2001, 1999)]
@@ -159,6 +160,7 @@ def long_jobs():
         "weighted": lambda: sl.tree_edit_distance(zigzag(901), zigzag(899), costs=sl.EditCosts()),
         "mapping": lambda: sl.tree_edit_mapping(*unrelated),
         "top-down": lambda: sl.tree_edit_distance(star, star[1:], method="top-down"),
+        "cka": lambda: sl.layer_similarity(two_layers, "cka", threads=2),
         "subtrees": lambda: sl.count_frequent_subtrees(noisy),
     }
 

@@ -137,9 +137,9 @@ class InputsJob(AnalysisJob):
         assert isinstance(reader, InputsReader)
         return reader.on(self.inputs[batch[0]])
 
-    def _sample(self, index: int, labels: Labels, comparison: LayerComparison) -> Sample:
+    def _sample(self, index: int, labels: Labels, comparison: LayerComparison, row: int) -> Sample:
         inputs = self.inputs[index]
-        sample = super()._sample(index, labels, comparison)
+        sample = super()._sample(index, labels, comparison, row)
         sample = replace(sample, checksum=checksum(inputs))
         grid = self.grids[index]
         if grid is None:

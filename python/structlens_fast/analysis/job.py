@@ -113,7 +113,9 @@ class AnalysisJob(LayerJob[Analysis]):
         samples = [self.samples[index] for index in batch]
         nodes = [self.nodes[index] for index in batch]
         counts = [len(each.positions) for each in nodes]
-        comparison = NodeComparison(self.method, [sample.ids for sample in samples], nodes)
+        comparison = NodeComparison(
+            self.method, reader.depth, [sample.ids for sample in samples], nodes
+        )
 
         def on_layer(layer: int, states: torch.Tensor) -> None:
             picked = comparison.pick(states)
@@ -125,13 +127,13 @@ class AnalysisJob(LayerJob[Analysis]):
 
         reader = self._reader_for(reader, batch)
         reader.stream([each.ids for each in samples], on_layer, final_norm=self.method.final_norm)
-        for each in comparison.samples:
-            each.leave_device()
         labels = [self._labels(index) for index in batch]
 
         def finish() -> list[Record]:
-            parts = zip(batch, labels, comparison.samples, strict=True)
-            return [self._sample(*each).to_record() for each in parts]
+            return [
+                self._sample(index, labels[row], comparison.result, row).to_record()
+                for row, index in enumerate(batch)
+            ]
 
         return finish
 
@@ -148,14 +150,14 @@ class AnalysisJob(LayerJob[Analysis]):
             [alone[at] for at in nodes.positions], [running[at] for at in nodes.positions]
         )
 
-    def _sample(self, index: int, labels: Labels, comparison: LayerComparison) -> Sample:
+    def _sample(self, index: int, labels: Labels, comparison: LayerComparison, row: int) -> Sample:
         encoded = self.samples[index]
         nodes = self.nodes[index]
         stored = encoded.origin.stored()
         return Sample(
             tokens=labels.tokens,
-            heads=np.stack(comparison.trees),
-            similarity=comparison.similarity(),
+            heads=comparison.trees(row),
+            similarity=comparison.similarity(row),
             source=encoded.origin.source,
             id=encoded.origin.id,
             fields=stored["fields"],

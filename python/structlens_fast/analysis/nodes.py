@@ -200,8 +200,12 @@ def picker(batch: Windows, nodes: list[Nodes]) -> Callable[[torch.Tensor], torch
 class NodeComparison(BatchComparison):
     """Compares the layers of a `batch` on each row's `nodes` alone."""
 
-    def __init__(self, method: ComparisonOptions, batch: Windows, nodes: list[Nodes]) -> None:
-        super().__init__(method, [len(x.positions) for x in nodes], [x.in_cka for x in nodes])
+    def __init__(
+        self, method: ComparisonOptions, depth: int, batch: Windows, nodes: list[Nodes]
+    ) -> None:
+        super().__init__(
+            method, depth, [len(x.positions) for x in nodes], [x.in_cka for x in nodes]
+        )
         self.pick = picker(batch, nodes)
 
     def add_all_tokens(self, layer: int, states: torch.Tensor) -> None:

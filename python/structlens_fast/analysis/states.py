@@ -16,7 +16,7 @@ from structlens_fast.about import provenance
 from structlens_fast.analysis.result import Analysis
 from structlens_fast.analysis.sample import Sample
 from structlens_fast.layers.metrics import as_metrics, notice_too_short, refuse_too_long
-from structlens_fast.layers.similarity import LayerComparison, check_finite
+from structlens_fast.layers.similarity import LayerComparison, checked_trees
 from structlens_fast.trees.forward import check_state_shape
 from structlens_fast.trees.token_trees import TreeRule
 
@@ -26,13 +26,17 @@ _CLEARLY_LESS = 0.8
 _COMPARED_TOKENS = 16
 
 
-def _outlier(states: States) -> Floats:
-    """Return the token with the largest share of the variance, and that share, which may be NaN."""
+def _outliers(states: States) -> Floats:
+    """Return each layer's token with the largest share of the variance, and that share or NaN."""
+    xp = namespace(states)
     with np.errstate(all="ignore"):  # states past the range of float32 give NaN
-        rows = cast_to(states, "float32")
-        centred = rows - rows.mean(0)
-        squares = as_array(namespace(states).einsum("ik,ik->i", centred, centred), "states")
-        return np.array([squares.argmax(), squares.max() / squares.sum()], np.float64)
+        by_layer = []
+        for layer in states:
+            rows = cast_to(layer, "float32")
+            centred = rows - rows.mean(0)
+            by_layer.append(xp.einsum("ik,ik->i", centred, centred))
+        squares = as_array(xp.stack(by_layer), "states")
+        return np.stack([squares.argmax(1), squares.max(1) / squares.sum(1)], 1, dtype=np.float64)
 
 
 def _is_array(value: object) -> bool:
@@ -88,7 +92,7 @@ def _each_sample(states: object) -> Iterator[object]:
     return iter(states)
 
 
-def _layers_of(sample: object) -> list[States]:
+def _layers_of(sample: object) -> States:
     if _dimensions(sample) != 3:
         raise ValueError(f"its states must have shape {_SHAPE}")
     layers = [as_states(layer) for layer in cast(Iterable[ArrayLike], sample)]
@@ -97,7 +101,11 @@ def _layers_of(sample: object) -> list[States]:
     if len({tuple(layer.shape) for layer in layers}) > 1:
         raise ValueError("its layers differ in shape")
     check_state_shape(layers[0])
-    return layers
+    if _is_array(sample):
+        return as_states(cast(ArrayLike, sample))
+    if all(is_tensor(layer) for layer in layers):  # which may be on several devices
+        return namespace(layers[0]).stack([layer.to(layers[0].device) for layer in layers])
+    return np.stack([as_array(layer, "states") for layer in layers])
 
 
 def _labels(tokens: Sequence[str] | None, count: int) -> list[str]:
@@ -110,18 +118,13 @@ def _labels(tokens: Sequence[str] | None, count: int) -> list[str]:
     return list(tokens)
 
 
-def _sample(
-    layers: list[States], labels: list[str], comparison: LayerComparison, rule: TreeRule
-) -> Sample:
-    for number, layer in enumerate(layers):
-        check_finite(layer[None], [len(layer)], number)
-        comparison.add(layer, rule.trees(layer[None], [len(layer)], comparison.threads)[0])
-    heads = np.stack(comparison.trees)
+def _sample(layers: States, labels: list[str], comparison: LayerComparison) -> Sample:
     has_spaces = any(label.startswith(" ") for label in labels)
     pieces = None if has_spaces else [f" {label}" for label in labels]
-    similarity = comparison.similarity()
-    outliers = np.array([_outlier(layer) for layer in layers])
-    return Sample(labels, heads, similarity, outliers=outliers, pieces=pieces)
+    similarity = comparison.similarity(0)
+    return Sample(
+        labels, comparison.trees(0), similarity, outliers=_outliers(layers), pieces=pieces
+    )
 
 
 def analyze_states(
@@ -175,8 +178,13 @@ def analyze_states(
                 raise ValueError(f"it has {len(layers)} layers, and not {len(samples[0].heads)}")
             refuse_too_long(chosen, len(layers[0]))
             labels = _labels(None if given is None else given[index], len(layers[0]))
-            comparison = LayerComparison(chosen, pairs == "adjacent", threads)
-            samples.append(replace(_sample(layers, labels, comparison, rule), id=str(index)))
+            lengths = [len(labels)]
+            comparison = LayerComparison(
+                chosen, len(layers), lengths, adjacent=pairs == "adjacent", threads=threads
+            )
+            comparison.add_trees(0, checked_trees(rule, layers[:, None], lengths, 0, threads))
+            comparison.add_states(0, layers[:, None])
+            samples.append(replace(_sample(layers, labels, comparison), id=str(index)))
         except ValueError as error:
             raise ValueError(f"sample {index}: {error}") from error
     if not samples:

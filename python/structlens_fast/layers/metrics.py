@@ -2,39 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
-
-import numpy as np
 
 from structlens_fast import _core
-from structlens_fast._arrays import as_array, namespace
-from structlens_fast._checks import check_choice, thread_count
-from structlens_fast._types import Floats, Heads, States
+from structlens_fast._checks import check_choice
 from structlens_fast.feedback import notice
-from structlens_fast.layers import vector_metrics
-from structlens_fast.layers.vector_metrics import mean_cosines, root_aggregate
-from structlens_fast.trees.edit import distance_matrix
-
-
-@dataclass(frozen=True)
-class Layers:
-    """What a metric compares: some layers of one sample.
-
-    Attributes
-    ----------
-    states : list of arrays, shape [n, d]
-        For a metric that reads states. For one with `summarise`, what that made of each layer.
-    trees : list of int32 arrays, shape [n]
-    adjacent : bool
-        Only the similarities of neighbours will be used.
-    """
-
-    states: Sequence[States]
-    trees: Sequence[Heads]
-    adjacent: bool
-    threads: int | None
+from structlens_fast.layers.vector_metrics import Measure, linear_cka, mean_cosines, root_aggregates
 
 
 @dataclass(frozen=True)
@@ -45,12 +19,12 @@ class Metric:
     ----------
     name, title, colour : str
         As users type it, and as figures show it.
-    compare : callable
-        Gives the [layers, layers] similarity.
-    reads : {"states", "trees"}
-        Whole states must be kept until they are compared, which trees spare.
+    distance : Distance, optional
+        For a metric that compares trees.
+    compare : callable, optional
+        For a metric that compares vectors: it gives the similarities [batch, layers, layers].
     summarise : callable, optional
-        For a metric that reads trees: a small array to keep from a layer's states and tree.
+        Makes one vector of each layer's states and tree, which `compare` gets in their place.
     reads_content : bool
         Where a sample says which of its tokens are content, the metric covers only those.
     min_tokens, max_tokens : int
@@ -62,29 +36,18 @@ class Metric:
     name: str
     title: str
     colour: str
-    compare: Callable[[Layers], Floats]
-    reads: Literal["states", "trees"]
-    summarise: Callable[[States, Heads], States] | None = None
+    distance: _core.Distance | None = None
+    compare: Measure | None = None
+    summarise: Measure | None = None
     reads_content: bool = False
     min_tokens: int = 1
     max_tokens: int | None = None
     influence_range: tuple[float, float] = (0, 2)
 
-
-def _edit_similarity(layers: Layers, distance: _core.Distance) -> Floats:
-    if layers.adjacent:
-        earlier = np.arange(len(layers.trees) - 1, dtype=np.int64)
-        pairs = np.stack([earlier, earlier + 1], axis=1)
-        found = _core.tree_distances(layers.trees, pairs, distance, thread_count(layers.threads))
-        distances = np.diag(found, 1) + np.diag(found, -1)
-    else:
-        distances = distance_matrix(layers.trees, distance, layers.threads)
-    edges = len(layers.trees[0]) - 1
-    return 1 - distances / max(2 * edges, 1)
-
-
-def _aggregate_cosines(layers: Layers) -> Floats:
-    return mean_cosines(list(as_array(namespace(layers.states[0]).stack(layers.states), "states")))
+    @property
+    def keeps_states(self) -> bool:
+        """Whether whole states must be kept until they are compared, which trees spare."""
+        return self.compare is not None and self.summarise is None
 
 
 _TABLE = (
@@ -92,33 +55,18 @@ _TABLE = (
         "cka",
         "CKA",
         "#8c8c8c",
-        lambda layers: vector_metrics.linear_cka(layers.states),
-        reads="states",
+        compare=linear_cka,
         # Position 0 or a special token can hold 98% of the variance, and CKA would measure that.
         reads_content=True,
-        min_tokens=vector_metrics.MIN_TOKENS,
+        min_tokens=_core.FEWEST_CKA_TOKENS,
     ),
-    Metric(
-        "cos-base",
-        "Cos-Base",
-        "#0072b2",
-        lambda layers: mean_cosines(layers.states),
-        reads="states",
-    ),
-    Metric(
-        "cos-struct",
-        "Cos-Struct",
-        "#009e73",
-        _aggregate_cosines,
-        reads="trees",
-        summarise=root_aggregate,
-    ),
+    Metric("cos-base", "Cos-Base", "#0072b2", compare=mean_cosines),
+    Metric("cos-struct", "Cos-Struct", "#009e73", compare=mean_cosines, summarise=root_aggregates),
     Metric(
         "tree-edit",
         "Tree-Edit",
         "#e69f00",
-        lambda layers: _edit_similarity(layers, _core.Distance.ZHANG_SHASHA),
-        reads="trees",
+        distance=_core.Distance.ZHANG_SHASHA,
         influence_range=(0, 1),
         max_tokens=65_536,  # beyond it, real trees pass the kernel's own limits
     ),
@@ -126,8 +74,7 @@ _TABLE = (
         "edge-edit",
         "Edge-Edit",
         "#d55e00",
-        lambda layers: _edit_similarity(layers, _core.Distance.EDGES),
-        reads="trees",
+        distance=_core.Distance.EDGES,
         influence_range=(0, 1),
     ),
 )

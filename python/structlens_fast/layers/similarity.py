@@ -3,16 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from structlens_fast._arrays import as_array, as_states, is_tensor, namespace
-from structlens_fast._checks import check_choice
+from structlens_fast import _core
+from structlens_fast._arrays import as_array, as_states, namespace
+from structlens_fast._checks import check_choice, thread_count
 from structlens_fast._types import Array, Floats, Heads, States
-from structlens_fast.layers.metrics import METRIC_BY_NAME, METRICS, Layers, Metric
+from structlens_fast.layers.metrics import METRIC_BY_NAME, METRICS, Metric
+from structlens_fast.layers.vector_metrics import Layers, measure_all
+from structlens_fast.trees.edit import distance_matrix
 from structlens_fast.trees.forward import check_state_shape, forward_trees, non_finite
-from structlens_fast.trees.heads import as_trees
+from structlens_fast.trees.heads import PADDING, as_trees
+from structlens_fast.trees.token_trees import TreeRule
+
+# The kernels compare all the layers that they get, so neighbours get only this many at once.
+_MOST_ADJACENT_LAYERS = 48
 
 
 def check_finite(states: States, lengths: Sequence[int], layer: int) -> None:
@@ -31,114 +39,128 @@ def influence_of(similarity: Floats) -> Floats:
 
 
 def keeps_states(metrics: Iterable[str]) -> bool:
-    return any(METRIC_BY_NAME[name].reads == "states" for name in metrics)
+    return any(METRIC_BY_NAME[name].keeps_states for name in metrics)
+
+
+def checked_trees(
+    rule: TreeRule, states: States, lengths: Sequence[int], first_layer: int, threads: int | None
+) -> Heads:
+    """Build the trees of `states` [layers, batch, n, d]. An error names its layer."""
+    if rule.runs_on_a_device:
+        with suppress(ValueError):  # which the loop below meets again
+            return forward_trees(states, lengths=lengths, threads=threads)
+    trees = []
+    for layer, each in enumerate(states, first_layer):
+        check_finite(each, lengths, layer)
+        try:
+            trees.append(rule.trees(each, lengths, threads))
+        except ValueError as error:
+            raise ValueError(f"layer {layer}: {error}") from error
+    return np.stack(trees)
 
 
 class LayerComparison:
-    """Collects one sample's layers, and computes their similarities.
+    """Takes the layers of a batch, and gives each sample's trees and similarities.
 
-    With `adjacent`, no states are kept but the previous layer's, and the similarities of layers
-    that are not neighbours are NaN. So is all of a metric for which there are too few tokens.
-    `content` masks the tokens that CKA covers. By default it covers all.
+    With `adjacent`, the similarities of layers that are not neighbours are NaN. So is all of a
+    metric for which a sample has too few tokens.
     """
 
     def __init__(
         self,
         metrics: Iterable[str],
+        layers: int,
+        lengths: Sequence[int],
+        *,
         adjacent: bool,
         threads: int | None,
-        content: Array | None = None,
+        contents: Sequence[Array | None] = (),
     ) -> None:
-        self._content = None if content is None else np.flatnonzero(content)
-        self.trees: list[Heads] = []
+        """Prepare for samples of these `lengths`. Each may mask the `contents` that CKA covers."""
         self._metrics = [METRIC_BY_NAME[name] for name in metrics]
-        self._state_metrics = [metric for metric in self._metrics if metric.reads == "states"]
+        self._lengths = lengths
         self._adjacent = adjacent
-        self.threads = threads
-        self._layer_count = 0
-        self._tokens = 0
-        self._states: list[States] = []
-        self._summaries: dict[str, list[States]] = {metric.name: [] for metric in self._metrics}
-        self._neighbours: dict[str, list[float]] = {metric.name: [] for metric in self._metrics}
-        self._finished: dict[str, Floats] = {}
+        self._threads = thread_count(threads)
+        self._tokens = np.arange(max(lengths)) < np.array(lengths)[:, None]
+        self._content = self._tokens.copy()
+        for row, content in enumerate(contents):
+            if content is not None:
+                self._content[row, : len(content)] = content
+        self._heads = np.full((layers, *self._tokens.shape), PADDING, np.int32)
+        # For each metric on vectors, [batch, layers, any]: the similarities, or the summaries.
+        self._measured: dict[str, Floats] = {}
 
-    def add(self, states: States, heads: Heads | None) -> None:
-        """Add the next layer's finite states [n, d], which must not change afterwards."""
-        self._layer_count += 1
-        self._tokens = len(states)
-        if is_tensor(states) and states.device.type == "mps":  # which has no float64
-            states = states.cpu()
-        if heads is not None:
-            self.trees.append(heads)
-            for metric in self._metrics:
-                if metric.summarise:
-                    summaries = self._summaries[metric.name]
-                    summaries.append(_beside(metric.summarise(states, heads), summaries))
-        if self._state_metrics:
-            self._keep(states)
+    def add_trees(self, first_layer: int, heads: Heads) -> None:
+        """Add the `heads` [layers, batch, n] of consecutive layers."""
+        self._heads[first_layer : first_layer + len(heads)] = heads
 
-    def _keep(self, states: States) -> None:
-        self._states.append(_beside(states, self._states))
-        if self._adjacent and len(self._states) == 2:
-            for metric in self._state_metrics:
-                if self._has_enough_tokens(metric):
-                    self._neighbours[metric.name].append(self._compare(metric)[0, 1])
-            self._states = [states]
+    def add_states(self, first_layer: int, states: States) -> None:
+        """Add the finite `states` [layers, batch, n, d] of consecutive layers, after their trees.
 
-    def _has_enough_tokens(self, metric: Metric) -> bool:
-        if metric.reads_content and self._content is not None:
-            return len(self._content) >= metric.min_tokens
-        return self._tokens >= metric.min_tokens
+        A metric that keeps states compares only layers that are added together.
+        """
+        step = _MOST_ADJACENT_LAYERS - 1 if self._adjacent else len(states)
+        for start in range(0, max(len(states) - 1, 1), step):
+            self._measure(first_layer + start, states[start : start + step + 1])
 
-    def _compare(self, metric: Metric) -> Floats:
-        states = self._states if metric.reads == "states" else self._summaries[metric.name]
-        if metric.reads_content and self._content is not None:
-            first, last = int(self._content[0]), int(self._content[-1])
-            is_one_run = last - first + 1 == len(self._content)  # which needs no copy
-            rows = slice(first, last + 1) if is_one_run else self._content.tolist()
-            states = [layer[rows] for layer in states]
-        return metric.compare(Layers(states, self.trees, self._adjacent, self.threads))
+    def _mask(self, metric: Metric) -> Array:
+        return self._content if metric.reads_content else self._tokens
 
-    def leave_device(self) -> None:
-        """Compute the metrics that need states, and free the states. The rest needs only a CPU."""
-        for metric in self._metrics:
-            if metric.reads == "states" or metric.summarise:
-                self._finished[metric.name] = self._matrix(metric)
-                self._summaries[metric.name] = []
-        self._states = []
+    def _measure(self, first_layer: int, states: States) -> None:
+        span = slice(first_layer, first_layer + len(states))
+        layers = Layers(states, self._tokens, self._heads[span], self._threads)
+        measures = {
+            metric.name: (metric.summarise or metric.compare, self._mask(metric))
+            for metric in self._metrics
+            if metric.compare
+        }
+        for name, found in measure_all(layers, measures).items():
+            is_square = METRIC_BY_NAME[name].keeps_states
+            if name not in self._measured:
+                columns = len(self._heads) if is_square else found.shape[2]
+                self._measured[name] = np.full((len(found), len(self._heads), columns), np.nan)
+            self._measured[name][:, span, span if is_square else slice(None)] = found
 
-    def similarity(self) -> dict[str, Floats]:
-        """Return each metric's [layers, layers] matrix."""
-        return {metric.name: self._matrix(metric) for metric in self._metrics}
+    def trees(self, row: int) -> Heads:
+        """Return one sample's heads [layers, n]."""
+        return self._heads[:, row, : self._lengths[row]].copy()
 
-    def influence(self) -> dict[str, Floats]:
-        return {name: influence_of(matrix) for name, matrix in self.similarity().items()}
+    def similarity(self, row: int) -> dict[str, Floats]:
+        """Return one sample's [layers, layers] matrix for each metric. It needs no device."""
+        return {metric.name: self._matrix(metric, row) for metric in self._metrics}
 
-    def _matrix(self, metric: Metric) -> Floats:
-        if metric.name in self._finished:
-            return self._finished[metric.name]
-        count = self._layer_count
-        if not self._has_enough_tokens(metric):
-            return np.full((count, count), np.nan)
-        if self._adjacent and metric.reads == "states":
-            neighbours = self._neighbours[metric.name]
-            matrix = np.diag(neighbours, 1) + np.diag(neighbours, -1)
+    def influence(self, row: int) -> dict[str, Floats]:
+        return {name: influence_of(matrix) for name, matrix in self.similarity(row).items()}
+
+    def _matrix(self, metric: Metric, row: int) -> Floats:
+        layers = np.arange(len(self._heads))
+        if self._mask(metric)[row].sum() < metric.min_tokens:
+            return np.full((len(layers), len(layers)), np.nan)
+        if metric.distance is not None:
+            matrix = self._edit_similarity(list(self.trees(row)), metric.distance)
         else:
-            matrix = self._compare(metric)
+            matrix = self._measured[metric.name][row]
+        if metric.summarise and metric.compare:
+            one_token = np.ones((1, 1), bool)
+            summaries = Layers(matrix[:, None, None], one_token, self._heads, self._threads)
+            matrix = metric.compare(summaries)[0]
         # Rounding must not show as asymmetry, or as a value past the ends of the range.
         matrix = np.clip((matrix + matrix.T) / 2, -1, 1)
         np.fill_diagonal(matrix, 1)
         if self._adjacent:
-            layers = np.arange(count)
             matrix[abs(layers[:, None] - layers) > 1] = np.nan
         return matrix
 
-
-def _beside(states: States, earlier: list[States]) -> States:
-    """Move `states` to the device of the `earlier` layers, for a model on several devices."""
-    if earlier and is_tensor(states):
-        return states.to(earlier[0].device)
-    return states
+    def _edit_similarity(self, trees: list[Heads], distance: _core.Distance) -> Floats:
+        if self._adjacent:
+            earlier = np.arange(len(trees) - 1, dtype=np.int64)
+            pairs = np.stack([earlier, earlier + 1], axis=1)
+            found = _core.tree_distances(trees, pairs, distance, self._threads)
+            distances = np.diag(found, 1) + np.diag(found, -1)
+        else:
+            distances = distance_matrix(trees, distance, self._threads)
+        edges = len(trees[0]) - 1
+        return 1 - distances / max(2 * edges, 1)
 
 
 def layer_similarity(
@@ -155,7 +177,7 @@ def layer_similarity(
         Trees already built; by default, the forward trees of `states`. Tokens that they mark as
         padding are left out.
     threads : int, optional
-        For the tree kernels. Matrix products follow NumPy's or torch's own setting.
+        By default, the CPUs that the process may use.
 
     Returns
     -------
@@ -195,13 +217,13 @@ def layer_influence(
     return influence_of(_compare(states, metric, heads, threads, adjacent=True))
 
 
-def _given_trees(heads: ArrayLike, states: States) -> list[Heads]:
+def _given_trees(heads: ArrayLike, states: States) -> Heads:
     layers, tokens, _ = states.shape
     array = as_array(heads, "heads")
     trees = as_trees(array)
     if array.shape != (layers, tokens) or len({len(tree) for tree in trees}) > 1:
         raise ValueError(f"heads must be {layers} trees over the same {tokens} tokens")
-    return trees
+    return np.stack(trees)
 
 
 def _compare(
@@ -214,20 +236,18 @@ def _compare(
         raise ValueError(f"states must have shape [layers, tokens, width], not {[*states.shape]}")
     check_state_shape(states)
 
-    tokens = states.shape[1]
-    trees: Sequence[Heads | None] = [None] * len(states)
-    if heads is not None:
-        given = _given_trees(heads, states)
-        tokens = len(given[0])
-        trees = given
-    elif metric.reads == "trees":
-        trees = list(forward_trees(states, threads=threads))
+    trees = None if heads is None else _given_trees(heads, states)[:, None]
+    tokens = states.shape[1] if trees is None else trees.shape[2]
     if tokens < metric.min_tokens:
         raise ValueError(f"{metric.title} needs at least {metric.min_tokens} tokens, not {tokens}")
-
-    comparison = LayerComparison([name], adjacent, threads)
-    for layer, tree in enumerate(trees):
-        rows = states[layer, :tokens]
-        check_finite(rows[None], [tokens], layer)
-        comparison.add(rows, tree)
-    return comparison.similarity()[name]
+    batch = states[:, None, :tokens]
+    if trees is None and not metric.keeps_states:
+        trees = checked_trees(TreeRule(), batch, [tokens], 0, threads)
+    else:
+        for layer, rows in enumerate(batch):
+            check_finite(rows, [tokens], layer)
+    comparison = LayerComparison([name], len(states), [tokens], adjacent=adjacent, threads=threads)
+    if trees is not None:
+        comparison.add_trees(0, trees)
+    comparison.add_states(0, batch)
+    return comparison.similarity(0)[name]

@@ -1,203 +1,117 @@
-"""The metrics on hidden states: linear CKA (Eq. 6), Cos-Base (Eq. 7) and Cos-Struct (Eq. 8)."""
+"""The metrics on hidden states: linear CKA (Eq. 6), Cos-Base (Eq. 7) and Cos-Struct (Eq. 8).
+
+Each takes a whole batch. States on an accelerator stay there, and all others go to the kernels.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from structlens_fast._arrays import as_array, cast_to, float64_copy, is_tensor, namespace, slices
-from structlens_fast._types import Floats, Heads, States
+from structlens_fast import _core
+from structlens_fast._arrays import as_array, namespace
+from structlens_fast._types import Array, Floats, Heads, States
+from structlens_fast.trees import forward
+from structlens_fast.trees.forward import kernel_states
+from structlens_fast.trees.heads import PADDING
 
-_TOKENS_IN_CPU_CACHE = 256
-_TOKENS_TO_FILL_A_GPU = 2048
-# A tile of all layers at once has to be shorter than a tile of one.
-_STACKED_TILE_DIVISOR = 4
-MIN_TOKENS = 4
-# Relative to a layer's total variance, a Gram matrix this small is rounding error.
-_NEGLIGIBLE = 1e-13
-_CENTRE_SAMPLE = 15
-
-# Products in float32 take half the time. An entry's error is about 2^-24 of the product of its two
-# rows' lengths, and errors average out over the entries. That keeps CKA within 1e-6 if the entries
-# are many, and not far smaller than those products.
-_FEWEST_TOKENS_FOR_FLOAT32 = 512
-_MOST_CANCELLATION = 128
-# TF32, bfloat16 and autocast all round this to 1.
-_FINER_THAN_TF32 = 1 + 2**-16
-_TRIAL_SIZE = 128
+if TYPE_CHECKING:
+    import torch
 
 
-def tile_tokens(states: States) -> int:
-    if is_tensor(states) and states.device.type != "cpu":
-        return _TOKENS_TO_FILL_A_GPU
-    return _TOKENS_IN_CPU_CACHE
+@dataclass(frozen=True)
+class Layers:
+    """Some layers of a batch.
 
-
-def _unit_rows(rows: States) -> tuple[States, States]:
-    """Scale the rows to length 1. Return them, and a mask of the rows that are zero."""
-    xp = namespace(rows)
-    unit = float64_copy(rows)
-    if rows.dtype == xp.float64:  # whose squares could overflow or underflow
-        peak = xp.amax(abs(unit), -1)
-        unit /= xp.where(peak == 0, 1, peak)[..., None]
-    length = xp.einsum("...k,...k->...", unit, unit) ** 0.5
-    is_zero = length == 0
-    unit /= xp.where(is_zero, 1, length)[..., None]
-    return unit, is_zero
-
-
-def mean_cosines(layers: Sequence[States]) -> Floats:
-    """Return the mean cosine over the rows, between every two [n, d] `layers` (Eq. 7).
-
-    A zero vector has cosine 1 with another zero vector, and 0 with anything else.
+    Attributes
+    ----------
+    states : array, shape [layers, batch, n, d]
+    mask : bool array, shape [batch, n]
+        The tokens that count. Their states are finite.
+    heads : int32 array, shape [layers, batch, n]
+    dtype : torch.dtype, optional
+        The type in which the states' device multiplies them. Without it, the CPU does.
     """
-    xp = namespace(layers[0])
-    tokens = len(layers[0])
 
-    def summed_over(tile: slice) -> States:
-        unit, is_zero = _unit_rows(xp.stack([layer[tile] for layer in layers]))
-        flat = unit.reshape(len(layers), -1)
-        zeros = float64_copy(is_zero)
-        return xp.inner(flat, flat) + xp.inner(zeros, zeros)
+    states: States
+    mask: Array
+    heads: Heads
+    threads: int
+    dtype: torch.dtype | None = None
 
-    tiles = slices(tokens, tile_tokens(layers[0]) // _STACKED_TILE_DIVISOR)
-    return as_array(sum(summed_over(tile) for tile in tiles), "states") / tokens
+
+#: Gives an array [batch, layers, any], which is NaN where the layers' `dtype` is too coarse.
+Measure: TypeAlias = "Callable[[Layers], States]"
+
+
+def linear_cka(layers: Layers) -> States:
+    if layers.dtype is None:
+        return _core.linear_cka(kernel_states(layers.states), layers.mask, layers.threads)
+    from structlens_fast.gpu import vector_metrics
+
+    return vector_metrics.linear_cka(layers.states, layers.mask, layers.dtype)
+
+
+def mean_cosines(layers: Layers) -> States:
+    if layers.dtype is None:
+        return _core.mean_cosines(kernel_states(layers.states), layers.mask, layers.threads)
+    from structlens_fast.gpu import vector_metrics
+
+    return vector_metrics.mean_cosines(layers.states, layers.mask, layers.dtype)
+
+
+def root_aggregates(layers: Layers) -> States:
+    """Average the states' directions up each tree (Eq. 8), and return the roots' vectors."""
+    weights = _aggregate_weights(layers.heads.swapaxes(0, 1))
+    if layers.dtype is None:
+        return _core.sum_directions(kernel_states(layers.states), weights, layers.threads)
+    from structlens_fast.gpu import vector_metrics
+
+    return vector_metrics.sum_directions(layers.states, weights)
 
 
 def _aggregate_weights(heads: Heads) -> Floats:
-    """Weigh each node by the product of 1 / (children + 1) up to the root, as Eq. 8 does."""
-    n = len(heads)
-    # Node n stands above the root, with weight 1.
-    above = np.append(np.where(heads == np.arange(n), n, heads), n)
-    weights = 1 / (np.bincount(above, minlength=n + 1) + 1)
-    weights[n] = 1
+    """Weigh each node by the product of 1 / (children + 1) up to its root, and padding by 0."""
+    nodes = np.arange(heads.size).reshape(heads.shape)
+    parents = nodes[..., :1] + heads
+    top = heads.size  # one more node, of weight 1, stands above all the roots
+    above = np.append(np.where((parents == nodes) | (heads == PADDING), top, parents), top)
+    weights = 1 / (np.bincount(above) + 1)
+    weights[top] = 1
     # Pointer doubling forms the products in log(depth) passes.
-    while (above != n).any():
-        weights = weights * weights[above]
+    while (above != top).any():
+        weights *= weights[above]
         above = above[above]
-    return weights[:n]
+    return np.where(heads == PADDING, 0, weights[:top].reshape(heads.shape))
 
 
-def root_aggregate(states: States, heads: Heads) -> States:
-    """Average the states up the tree (Eq. 8), and return the root's vector as one row."""
-    xp = namespace(states)
-    weights = _aggregate_weights(heads)[None]
-    if is_tensor(states):
-        weights = xp.asarray(weights).to(states.device, non_blocking=states.is_cuda)
-    parts = []
-    for tile in slices(len(states), tile_tokens(states)):
-        unit, _ = _unit_rows(states[tile])
-        parts.append(xp.matmul(weights[:, tile], unit))
-    return xp.stack(parts).sum(0)
+def _dtypes_to_try(states: States) -> list[torch.dtype | None]:
+    # MPS has no float64, and the squares of float64 states could overflow.
+    if not forward.on_accelerator(states) or states.device.type == "mps" or states.itemsize > 4:
+        return [None]
+    from structlens_fast.gpu.vector_metrics import dtypes_to_try
+
+    return [*dtypes_to_try(states), None]
 
 
-def _median_row(states: States) -> States:
-    """Return a median row. It ignores one huge token, and centres a constant layer exactly."""
-    sample = states[:: len(states) // _CENTRE_SAMPLE + 1]
-    in_order = sample.sort(0).values if is_tensor(sample) else np.sort(sample, 0)
-    return in_order[len(sample) // 2]
-
-
-class _CentredLayer:
-    """A layer that gives tiles of its U-centred Gram matrix, without ever holding all of it."""
-
-    def __init__(self, states: States, tiles: list[slice], dtype: str) -> None:
-        xp = namespace(states)
-        n = len(states)
-        self._states = states
-        self._dtype = dtype
-        is_narrow = states.dtype in (xp.float32, xp.float16, getattr(xp, "bfloat16", xp.float16))
-        self._centring_dtype = dtype if is_narrow else "float64"
-        ends = cast_to(xp.stack([states.min(), states.max()]), self._centring_dtype)
-        peak = xp.abs(ends).max()
-        peak = xp.where(peak == 0, 1, peak)
-        mantissa, _ = xp.frexp(peak)
-        self._scale = peak / (2 * mantissa)  # a power of two, so dividing by it rounds nothing
-        self._centre = cast_to(_median_row(states), self._centring_dtype) / self._scale
-
-        total = sum(self.rows(tile).sum(0, dtype=xp.float64) for tile in tiles)
-        squares = []
-        row_sums = []
-        for tile in tiles:
-            rows = cast_to(self.rows(tile), "float64")
-            squares.append(xp.einsum("ik,ik->i", rows, rows))
-            row_sums.append(rows @ total - squares[-1])
-        #: The rows' squared lengths.
-        self.squares = xp.concatenate(squares)
-        off_diagonal = xp.concatenate(row_sums)
-        terms = off_diagonal / (n - 2) - off_diagonal.sum() / (2 * (n - 1) * (n - 2))
-        self._u_centring = cast_to(terms, dtype)
-
-    def rows(self, tile: slice) -> States:
-        rows = cast_to(self._states[tile], self._centring_dtype) / self._scale
-        rows -= self._centre
-        return cast_to(rows, self._dtype)
-
-    def gram(self, rows: States, down: slice, across: slice) -> States:
-        """Return one tile of the Gram matrix, flattened. `rows` are the rows of `down`."""
-        on_diagonal = down == across
-        columns = rows if on_diagonal else self.rows(across)
-        gram = namespace(rows).matmul(rows, columns.T)
-        gram -= self._u_centring[down, None]
-        gram -= self._u_centring[None, across]
-        flat = gram.reshape(-1)
-        if on_diagonal:
-            flat[:: len(rows) + 1] = 0
-        return flat
-
-
-def _hsic(layers: Sequence[States], dtype: str) -> tuple[Floats, Floats]:
-    """Return the inner products of the U-centred Gram matrices, and the squared row lengths."""
-    xp = namespace(layers[0])
-    tiles = slices(len(layers[0]), tile_tokens(layers[0]))
-    centred = [_CentredLayer(layer, tiles, dtype) for layer in layers]
-    room = xp.empty((len(layers), tiles[0].stop ** 2), dtype=xp.float64, **_beside(layers[0]))
-    total = 0
-    for index, down in enumerate(tiles):
-        with_rows = [(layer, layer.rows(down)) for layer in centred]
-        for across in tiles[: index + 1]:
-            grams = room[:, : (down.stop - down.start) * (across.stop - across.start)]
-            for number, (layer, rows) in enumerate(with_rows):
-                grams[number] = layer.gram(rows, down, across)
-            copies = 1 if across == down else 2  # the tile's mirror image counts too
-            total = total + copies * (grams @ grams.T)
-    squares = xp.stack([layer.squares for layer in centred])
-    return as_array(total, "states"), as_array(squares, "states")
-
-
-def _beside(states: States) -> dict[str, object]:
-    return {"device": states.device} if is_tensor(states) else {}
-
-
-def _multiplies_in_float32(states: States) -> bool:
-    """Check that float32 products have full precision, since torch can be told to use less."""
-    xp = namespace(states)
-    identity = xp.eye(_TRIAL_SIZE, dtype=xp.float32, **_beside(states))
-    return float((identity * _FINER_THAN_TF32 @ identity)[0, 0]) == _FINER_THAN_TF32
-
-
-def _float32_was_enough(hsic: Floats, squares: Floats) -> bool:
-    # The sum over i != j of squares[i] * squares[j], without subtracting.
-    products = 2 * (squares[:, 1:] * squares.cumsum(1)[:, :-1]).sum(1)
-    return bool((products <= _MOST_CANCELLATION**2 * hsic.diagonal()).all())
-
-
-def linear_cka(layers: Sequence[States]) -> Floats:
-    """Compute CKA between every two of the [n, d] `layers`, for n of at least 4.
-
-    The unbiased HSIC is the inner product of U-centred Gram matrices, which is summed here tile by
-    tile. Layers without variance score 1 with each other and 0 with the rest.
-    """
-    is_long = len(layers[0]) >= _FEWEST_TOKENS_FOR_FLOAT32
-    dtype = "float32" if is_long and _multiplies_in_float32(layers[0]) else "float64"
-    hsic, squares = _hsic(layers, dtype)
-    if dtype == "float32" and not _float32_was_enough(hsic, squares):
-        hsic, squares = _hsic(layers, "float64")
-
-    size = np.sqrt(hsic.diagonal())
-    is_constant = size <= _NEGLIGIBLE * squares.sum(1)
-    size[is_constant] = np.inf
-    cka = hsic / np.outer(size, size)
-    cka[np.ix_(is_constant, is_constant)] = 1
-    return cka
+def measure_all(layers: Layers, measures: Mapping[str, tuple[Measure, Array]]) -> dict[str, Floats]:
+    """Run each measure on its own mask. A device is waited for once, if its fastest type serves."""
+    found: dict[str, Floats] = {}
+    for dtype in _dtypes_to_try(layers.states):
+        results = {
+            name: measure(replace(layers, mask=mask, dtype=dtype))
+            for name, (measure, mask) in measures.items()
+            if name not in found
+        }
+        if not results:
+            break
+        parts = list(results.values())
+        together = as_array(namespace(parts[0]).concatenate(parts, axis=2), "states")
+        ends = np.cumsum([part.shape[2] for part in parts])
+        for name, result in zip(results, np.split(together, ends[:-1], axis=2), strict=True):
+            if dtype is None or not np.isnan(result).any():
+                found[name] = result
+    return found

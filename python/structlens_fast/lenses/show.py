@@ -87,7 +87,7 @@ def view_through_lens(loaded: Loaded, text: str, view_options: ViewOptions) -> L
     with evaluating(loaded.model, view_options.threads):
         layers = lens.states([ids])
         method = ComparisonOptions((BORDER_METRIC,), threads=view_options.threads)
-        comparison = BatchComparison(method, [layers[0].shape[1]])
+        comparison = BatchComparison(method, len(layers) - 1, [layers[0].shape[1]])
         for layer, states in enumerate(layers):
             comparison.add(layer, states)
             best = lens(states[0, -view_options.last :], layer).softmax(-1).max(-1)
@@ -96,7 +96,7 @@ def view_through_lens(loaded: Loaded, text: str, view_options: ViewOptions) -> L
     tokens = (
         ["(start)"] if has_encoder else readable_pieces(loaded.tokenizer, ids)[-view_options.last :]
     )
-    similarity = comparison.samples[0].similarity()[BORDER_METRIC]
+    similarity = comparison.result.similarity(0)[BORDER_METRIC]
     return LensView(
         model=loaded.name,
         tuned=view_options.lens is not None,

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 
 from structlens_fast import _core
 from structlens_fast._checks import thread_count
-from structlens_fast._types import Array, Floats, Heads
+from structlens_fast._types import Array, Floats
 from structlens_fast.layers.islands import find_islands
 from structlens_fast.layers.similarity import (
     LayerComparison,
-    check_finite,
+    checked_trees,
     keeps_states,
 )
 from structlens_fast.models.architecture import stated_depth, text_config
@@ -22,7 +23,9 @@ from structlens_fast.trees import forward
 from structlens_fast.trees.token_trees import TreeRule
 
 BORDER_METRIC = "edge-edit"
-MAX_WAITING_BYTES = 2**30
+# Layers wait until they fill this much, unless a metric needs all of them at once.
+MAX_WAITING_BYTES = 2**26
+MAX_WAITING_BYTES_ON_A_DEVICE = 2**31
 _TREE_BYTES_PER_VALUE = 8  # one layer's working copies
 _BYTES_PER_HEAD = 4
 _DENSE_BYTES_PER_PAIR = 16  # the float64 scores and one copy
@@ -39,6 +42,13 @@ class ComparisonOptions:
     rule: TreeRule = field(default_factory=TreeRule)
     threads: int | None = None
 
+    def layers_at_once(self, depth: int, room: int) -> int:
+        """Count the layers whose states are held together, if there is `room` for so many."""
+        least = 1
+        if keeps_states(self.metrics):
+            least = 2 if self.adjacent else depth + 1
+        return min(max(room, least), depth + 1)
+
     def peak_bytes(self, model: Model, nodes: int) -> float:
         """Count the memory that comparing the layers of one sample adds to the model's own."""
         depth = stated_depth(model)
@@ -46,9 +56,8 @@ class ComparisonOptions:
         total: float = _TREE_BYTES_PER_VALUE * nodes * width + _BYTES_PER_HEAD * (depth + 1) * nodes
         if self.rule.is_dense:
             total += _DENSE_BYTES_PER_PAIR * nodes**2
-        if keeps_states(self.metrics):
-            layers_kept = 2 if self.adjacent else depth + 1
-            total += layers_kept * nodes * width * model.dtype.itemsize
+        layer_bytes = max(nodes * width * model.dtype.itemsize, 1)
+        total += self.layers_at_once(depth, MAX_WAITING_BYTES // layer_bytes) * layer_bytes
         if "tree-edit" in self.metrics:
             table = _EDIT_BYTES_PER_PAIR * nodes**2
             layer_pairs = depth if self.adjacent else (depth + 1) * depth // 2
@@ -58,72 +67,76 @@ class ComparisonOptions:
 
 
 class BatchComparison:
-    """Builds the trees and similarities of a batch, layer by layer.
+    """Collects a batch's layers as the model produces them, and hands them on together.
 
-    On an accelerator they wait, up to a limit on memory, and their trees are built together. The
-    host then waits for the device once, and not after every block.
+    The host then waits for a device when all have come, and not after every block.
     """
 
     def __init__(
         self,
         method: ComparisonOptions,
+        depth: int,
         lengths: Sequence[int],
         contents: Sequence[Array | None] = (),
     ) -> None:
         """Prepare for samples of these `lengths`. Each may mask the `contents` that CKA covers."""
         self._method = method
+        self._depth = depth
         self._lengths = lengths
-        self._samples = [
-            LayerComparison(method.metrics, method.adjacent, method.threads, content)
-            for content in contents or [None] * len(lengths)
-        ]
-        self._waiting: dict[int, torch.Tensor] = {}
-
-    @property
-    def samples(self) -> list[LayerComparison]:
-        self._take_waiting()
-        return self._samples
+        #: Complete once the last layer has been added.
+        self.result = LayerComparison(
+            method.metrics,
+            depth + 1,
+            lengths,
+            adjacent=method.adjacent,
+            threads=method.threads,
+            contents=contents,
+        )
+        self._room = torch.empty(0)
+        self._first_waiting = 0
 
     def add(self, layer: int, states: torch.Tensor) -> None:
         """Add the next layer's states [batch, n, d], padded on the right."""
-        if forward.on_accelerator(states) and self._method.rule.runs_on_a_device:
-            if not self._can_join(states):
-                self._take_waiting()
-            self._waiting[layer] = states.clone()  # the next block may write to its input
-            return
-        self._take_waiting()
-        check_finite(states, self._lengths, layer)
-        try:
-            heads = self._method.rule.trees(states, self._lengths, self._method.threads)
-        except ValueError as error:
-            raise ValueError(f"layer {layer}: {error}") from error
-        self._hand_on(states.clone() if keeps_states(self._method.metrics) else states, heads)
+        states = states[:, : max(self._lengths)].detach()
+        if layer == 0:
+            self._room = _room_for(self._layers_at_once(states), states)
+        if states.dtype != self._room.dtype:  # as where the blocks keep their stream in float32
+            self._room = self._room.to(torch.promote_types(states.dtype, self._room.dtype))
+        self._room[layer - self._first_waiting] = states
+        waiting = self._room[: layer + 1 - self._first_waiting]
+        if layer == self._depth:
+            self._hand_on(waiting)
+            self._room = torch.empty(0)
+        elif len(waiting) == len(self._room):
+            self._hand_on(waiting)
+            self._first_waiting = layer + 1
+            if keeps_states(self._method.metrics):  # the next layer is compared with this one
+                self._room[0] = states
+                self._first_waiting = layer
 
-    def _can_join(self, states: torch.Tensor) -> bool:
-        first = next(iter(self._waiting.values()), states)
-        is_alike = first.shape == states.shape and first.dtype == states.dtype
-        has_room = (len(self._waiting) + 1) * states.nbytes <= MAX_WAITING_BYTES
-        return is_alike and first.device == states.device and has_room
+    def _layers_at_once(self, states: torch.Tensor) -> int:
+        is_on_a_device = forward.on_accelerator(states)
+        most_bytes = MAX_WAITING_BYTES_ON_A_DEVICE if is_on_a_device else MAX_WAITING_BYTES
+        return self._method.layers_at_once(self._depth, most_bytes // states.nbytes)
 
-    def _take_waiting(self) -> None:
-        if not self._waiting:
-            return
-        layers = list(self._waiting)
-        stacked = torch.stack([self._waiting.pop(layer) for layer in layers])
-        try:
-            heads = forward.forward_trees(
-                stacked, lengths=self._lengths, threads=self._method.threads
-            )
-        except ValueError:
-            for layer, states in zip(layers, stacked, strict=True):
-                check_finite(states, self._lengths, layer)  # which names the model's own layer
-            raise
-        for states, trees in zip(stacked, heads, strict=True):
-            self._hand_on(states, trees)
+    def _hand_on(self, states: torch.Tensor) -> None:
+        method = self._method
+        first = self._first_waiting
+        # A layer that is handed on for the second time has its trees already.
+        repeated = 1 if first > 0 and keeps_states(method.metrics) else 0
+        heads = checked_trees(
+            method.rule, states[repeated:], self._lengths, first + repeated, method.threads
+        )
+        self.result.add_trees(first + repeated, heads)
+        self.result.add_states(first, states)
 
-    def _hand_on(self, states: torch.Tensor, heads: Heads) -> None:
-        for row, length in enumerate(self._lengths):
-            self._samples[row].add(states[row, :length], heads[row, :length])
+
+def _room_for(layers: int, states: torch.Tensor) -> torch.Tensor:
+    if states.device.type != "cpu":
+        return states.new_empty((layers, *states.shape))
+    # NumPy asks for huge pages. Faulting in torch's small ones takes longer than the trees do.
+    room = torch.from_numpy(np.empty(layers * states.nbytes, np.uint8))
+    return room.view(states.dtype).reshape(layers, *states.shape)
 
 
 def island_borders(similarity: Floats, k: int, seed: int) -> list[int]:

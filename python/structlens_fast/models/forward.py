@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 
+import numpy as np
 import torch
 
 from structlens_fast.models.architecture import text_config, text_stack
@@ -14,10 +15,10 @@ _EXTRA_OUTPUTS = ("output_attentions", "output_hidden_states", "output_router_lo
 
 def padded(model: Model, batch: Windows) -> dict[str, torch.Tensor]:
     """Build the ids and the mask of a batch. Padding on the right shifts no model's positions."""
-    ids = torch.zeros(len(batch), max(len(sample) for sample in batch), dtype=torch.long)
-    mask = torch.zeros_like(ids)
+    ids = np.zeros((len(batch), max(len(sample) for sample in batch)), np.int64)
+    mask = np.zeros_like(ids)
     for row, sample in enumerate(batch):
-        ids[row, : len(sample)] = torch.as_tensor(sample)
+        ids[row, : len(sample)] = sample
         mask[row, : len(sample)] = 1
     vocabulary = getattr(model.get_input_embeddings(), "num_embeddings", None)
     if vocabulary is not None and ids.max() >= vocabulary:
@@ -26,7 +27,10 @@ def padded(model: Model, batch: Windows) -> dict[str, torch.Tensor]:
             f"{vocabulary} tokens: they do not belong together"
         )
     device = "cpu" if model.device.type == "meta" else model.device
-    return {"input_ids": ids.to(device), "attention_mask": mask.to(device)}
+    return {
+        "input_ids": torch.from_numpy(ids).to(device),
+        "attention_mask": torch.from_numpy(mask).to(device),
+    }
 
 
 def accepts(model: Model, argument: str) -> bool:

@@ -47,9 +47,9 @@ def mean_influence(
     samples = []
     for rows in batched_windows(loaded.model, windows):
         nodes = [Selection(select).of_ids(ids, loaded.tokenizer) for ids in rows]
-        comparison = NodeComparison(method, rows, nodes)
+        comparison = NodeComparison(method, loaded.reader.depth, rows, nodes)
         loaded.reader.stream(rows, comparison.add_all_tokens)
-        samples += [sample.influence() for sample in comparison.samples]
+        samples += [comparison.result.influence(row) for row in range(len(rows))]
         run.progress("influence", len(samples), len(windows))
     return {metric: mean_of_defined([sample[metric] for sample in samples]) for metric in metrics}
 

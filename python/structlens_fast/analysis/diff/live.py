@@ -28,7 +28,8 @@ from structlens_fast.data.items import Origin
 from structlens_fast.data.prompts import ShotsPrompt, Verbatim
 from structlens_fast.data.texts import Texts, TokenIds, read_prompts
 from structlens_fast.feedback import notice
-from structlens_fast.layers import vector_metrics
+from structlens_fast.layers.metrics import METRIC_BY_NAME
+from structlens_fast.layers.similarity import layer_similarity
 from structlens_fast.models.loading import ModelChoice
 from structlens_fast.models.memory import BYTES_PER_GIGABYTE
 from structlens_fast.models.options import Loading
@@ -86,10 +87,14 @@ class StatesOnDisk:
         b = self._layers(1, sample)
         nodes = min(len(a[0]), len(b[0]))
         in_both = np.flatnonzero(self._in_cka[0, sample][:nodes] & self._in_cka[1, sample][:nodes])
-        if len(in_both) < vector_metrics.MIN_TOKENS:
+        if len(in_both) < METRIC_BY_NAME["cka"].min_tokens:
             return np.full((len(a), len(b)), np.nan)
-        together = vector_metrics.linear_cka([layer[in_both] for layer in a + b])
-        return together[: len(a), len(a) :].clip(-1, 1)
+        # Columns of zeros, which CKA ignores, give both models the same width.
+        width = max(a[0].shape[1], b[0].shape[1])
+        states = np.zeros((len(a + b), len(in_both), width), np.result_type(*a, *b))
+        for padded, layer in zip(states, a + b, strict=True):
+            padded[:, : layer.shape[1]] = layer[in_both]
+        return layer_similarity(states, "cka")[: len(a), len(a) :]
 
 
 def subjects_of(

@@ -99,7 +99,7 @@ def _measure(
     reader: LayerReader, ablator: Ablator, ids: Ids, nodes: Nodes, method: ComparisonOptions
 ) -> Record:
     dense, layers = ablator.read(ids)
-    comparison = NodeComparison(method, [ids], [nodes])
+    comparison = NodeComparison(method, len(layers) - 1, [ids], [nodes])
     for layer, states in enumerate(layers):
         comparison.add_all_tokens(layer, reader.active_stream(states))
     skipped = [
@@ -109,7 +109,7 @@ def _measure(
     return {
         "dense": np.array(np.mean(ablator.probabilities(dense))),
         "skipped": np.array(skipped),
-        **comparison.samples[0].influence(),
+        **comparison.result.influence(0),
     }
 
 

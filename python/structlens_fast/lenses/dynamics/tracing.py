@@ -101,7 +101,7 @@ class _Tracer:
     threads: int | None
 
     def trace(self, batch: list[_Asked]) -> list[Record]:
-        layers, comparisons = self._read(batch)
+        layers, comparison = self._read(batch)
         # The inner layers need only the labels' logits, which saves most of the head's work.
         labels = sorted({label for asked in batch for label in asked.labels})
         inner = [self.lens(states, layer, labels) for layer, states in enumerate(layers[:-1])]
@@ -110,7 +110,7 @@ class _Tracer:
         records = []
         for row, asked in enumerate(batch):
             own_labels = [labels.index(label) for label in asked.labels]
-            similarity = comparisons[row].similarity()[BORDER_METRIC]
+            similarity = comparison.similarity(row)[BORDER_METRIC]
             record = {
                 "set": np.array(asked.set_number),
                 "question": pack_json(asked.question.text),
@@ -124,12 +124,12 @@ class _Tracer:
             records.append(record)
         return records
 
-    def _read(self, batch: list[_Asked]) -> tuple[list[torch.Tensor], list[LayerComparison]]:
+    def _read(self, batch: list[_Asked]) -> tuple[list[torch.Tensor], LayerComparison]:
         """Return each layer's states [batch, width] that predict the label, and the trees."""
         decoder_only = not self.reader.model.config.is_encoder_decoder
         lengths = [len(asked.ids) if decoder_only else 1 for asked in batch]
         comparison = BatchComparison(
-            ComparisonOptions((BORDER_METRIC,), threads=self.threads), lengths
+            ComparisonOptions((BORDER_METRIC,), threads=self.threads), self.reader.depth, lengths
         )
         layers = []
 
@@ -140,7 +140,7 @@ class _Tracer:
 
         with self.reader.watching(on_layer):
             self.reader.run([asked.ids for asked in batch])
-        return layers, comparison.samples
+        return layers, comparison.result
 
 
 @dataclass(frozen=True)
