@@ -62,11 +62,7 @@ def test_syntax_trees(measure, who, peer):
     run, ours, theirs = (by_zss, our_zss, zss) if peer == "zss" else (by_apted, our_apted, apted)
     module, name = (ours, "ours") if who == "ours" else (theirs, peer)
     found = measure(f"4 pairs of syntax trees, as {peer}", name, lambda: run(module, pairs))
-    least = by_zss(our_zss, pairs)
-    if name == "apted":  # which can miss the least cost; see docs/drop-ins.md
-        assert all(exact <= x <= 1.01 * exact for x, exact in zip(found, least, strict=True))
-    else:
-        assert found == least
+    assert found == by_zss(our_zss, pairs)
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """Similar trees, joins and TEDS, on one thread. The sources are the standard library's."""
 
 import ast
+import gc
 import json
 import sysconfig
 from functools import cache
@@ -11,7 +12,7 @@ import pytest
 
 import structlens_fast as sl
 from tests.references import teds as plain_teds
-from tests.similar_trees import edited, shaped, syntax_tree, unit_cost
+from tests.similar_trees import edited, records, shaped, syntax_tree, unit_cost
 
 
 def library_sources():
@@ -45,6 +46,37 @@ def test_random_edits(measure, edits):
     _, pairs = measure(case, "our mapping", lambda: sl.tree_edit_mapping(fresh(a), fresh(b)))
     measure(case, "ast.parse", lambda: ast.parse(source))
     assert 0.9 * edits <= distance == unit_cost(a, b, pairs) <= edits
+
+
+def check_with_costs(measure, case, a, b):
+    """The mapping costs the distance, which lies between the unit distance and 1.5 times that."""
+    costs = sl.EditCosts(rename=1.5)
+    distance = measure(case, "ours", lambda: sl.tree_edit_distance(a, b, costs=costs))
+    _, pairs = measure(case, "our mapping", lambda: sl.tree_edit_mapping(a, b, costs=costs))
+    indels = len(a) + len(b) - 2 * len(pairs)
+    assert distance == indels + 1.5 * (unit_cost(a, b, pairs) - indels)
+    unit = measure(case, "ours, unit costs", lambda: sl.tree_edit_distance(fresh(a), fresh(b)))
+    assert unit <= distance <= 1.5 * unit
+
+
+@pytest.mark.parametrize("edits", [5, 300])
+def test_syntax_trees_with_costs(measure, edits):
+    source = source_of(100_000)
+    a = syntax_tree(ast.parse(source))
+    case = f"syntax trees of {len(a):,} nodes, {edits} edits, rename=1.5"
+    check_with_costs(measure, case, a, edited(np.random.default_rng(0), a, edits))
+    measure(case, "ast.parse", lambda: ast.parse(source))
+
+
+@pytest.mark.parametrize(
+    ("shape", "nodes", "labels", "edits"),
+    [("zigzag", 2000, 20, 5), ("left comb", 100_000, 1, 20), ("random", 10_000, 1, 100)],
+)
+def test_awkward_shapes_with_costs(measure, shape, nodes, labels, edits):
+    rng = np.random.default_rng(0)
+    a = shaped(rng, shape, nodes, labels)
+    case = f"{shape}, {nodes:,} nodes, {labels} labels, {edits} edits, rename=1.5"
+    check_with_costs(measure, case, a, edited(rng, a, edits))
 
 
 @pytest.mark.parametrize("changes", [3, 12, 48])
@@ -117,6 +149,58 @@ def test_large_join(measure, count):
         case, "ours", lambda: sl.tree_edit_join(map(fresh, trees), cutoff=3, threads=1)
     )
     assert len(rows) > count
+
+
+@pytest.mark.parametrize(
+    ("count", "fields", "cutoff"), [(3000, 40, 20), (10_000, 12, 2), (100_000, 12, 2)]
+)
+def test_join_of_records(measure, count, fields, cutoff):
+    """The first 20 rows are checked against every tree."""
+    trees = [fresh(tree) for tree in records(np.random.default_rng(0), count, fields, 10**6)]
+    case = f"join of {count:,} records of {fields} fields with rare values, cutoff {cutoff}"
+    gc.collect()
+    gc.freeze()  # or a full collection of torch's objects would fall into some runs
+    rows, columns, _ = measure(
+        case, "ours", lambda: sl.tree_edit_join(map(fresh, trees), cutoff=cutoff, threads=1)
+    )
+    gc.unfreeze()
+    is_close = np.triu(sl.tree_edit_cdist(trees[:20], trees, cutoff=cutoff) <= cutoff, 1)
+    assert columns[rows < 20].tolist() == np.nonzero(is_close)[1].tolist()
+
+
+@pytest.mark.parametrize("k", [1, 3])
+def test_single_queries(measure, k):
+    rng = np.random.default_rng(0)
+    queries = [edited(rng, tree, 2) for tree in functions()[:100]]
+    case = f"100 queries for the {k} nearest of {len(functions()):,} functions"
+
+    def nearest(queries, trees):
+        return sl.tree_edit_nearest(queries, trees, k=k, threads=1)[0].tolist()
+
+    def one_by_one():
+        trees = [fresh(tree) for tree in functions()]
+        return [nearest([query], trees)[0] for query in queries]
+
+    singly = measure(case, "ours", one_by_one)
+    assert singly == measure(case, "one batch", lambda: nearest(queries, map(fresh, functions())))
+
+
+def test_large_teds(measure):
+    html = pytest.importorskip("lxml.html")
+    values = np.random.default_rng(0).uniform(0, 9999, (3000, 10))
+    rows = [[f"{value:.2f}" for value in row] for row in values]
+
+    def table():
+        return f"<table>{''.join('<tr><td>' + '</td><td>'.join(row) for row in rows)}</table>"
+
+    true = table()
+    for row in rows[100::120]:
+        row[3] = "wrong"
+    del rows[7]
+    predicted = table()
+    case = "TEDS of 30,000 cells, 25 wrong cells and a missing row"
+    assert measure(case, "ours", lambda: sl.teds(predicted, true)) == pytest.approx(1 - 36 / 33_000)
+    measure(case, "parsing both", lambda: [html.fromstring(each) for each in (predicted, true)])
 
 
 def test_small_pair(measure):

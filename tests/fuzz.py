@@ -14,6 +14,7 @@ import numpy as np
 
 import structlens_fast as sl
 from structlens_fast.trees.arborescence import best_edges
+from structlens_fast.trees.labels import Preparer
 from structlens_fast.trees.sparse import Edges
 from tests import similar_trees
 from tests.references import arborescence, trees, undirected
@@ -98,7 +99,12 @@ def similar_edit(rng):
     shape = rng.choice(similar_trees.SHAPES)
     a = similar_trees.shaped(rng, shape, rng.integers(1, 130), rng.choice([1, 2, 50]))
     b = similar_trees.edited(rng, a, rng.integers(9), moves=rng.integers(2))
-    wanted = sl.tree_edit_distance(a, b, costs=sl.EditCosts())
+    pair = Preparer([]).each([a, b], "trees")
+    wanted = sl._core.table_distance(*pair, False, sl._core.NO_CUTOFF)
+    assert sl._core.table_distance(*pair, True, wanted) == wanted
+    by_function = sl.EditCosts(rename=lambda x, y: x != y)
+    distance, pairs = sl.tree_edit_mapping(a, b, costs=by_function)
+    assert distance == wanted == similar_trees.unit_cost(a, b, pairs)
     distance, pairs = sl.tree_edit_mapping(a, b)
     assert distance == wanted == similar_trees.unit_cost(a, b, pairs)
     assert trees.is_mapping(a.heads, b.heads, pairs)
@@ -121,6 +127,24 @@ def weighted_edit(rng):
     distance, pairs = sl.tree_edit_mapping(a, b)
     assert trees.is_mapping(a, b, pairs)
     assert distance == len(a) + len(b) - 2 * len(pairs) + np.count_nonzero(np.diff(pairs))
+
+
+def tables(rng):
+    def table():
+        pieces = ["<td>", "<td colspan=2>", "<tr>", "<b>", "a", "b" * 70, "\U0001f600"]
+        return f"<table><tr>{''.join(rng.choice(pieces, rng.integers(60)))}</table>"
+
+    a, b = table(), table()
+    assert np.isclose(sl.teds(a, b), sl.teds(b, a))
+    assert sl.teds(a, b) <= sl.teds(a, b, structure_only=True) + 1e-12
+
+
+def vector_metric(rng):
+    x = floats(
+        rng, (rng.integers(1, 15), rng.choice([rng.integers(1, 30), 530]), rng.integers(1, 40))
+    )
+    found = sl.layer_similarity(x, rng.choice(["cka", "cos-base", "cos-struct"]))
+    assert np.isfinite(found).all()
 
 
 def sparse_tree(rng):
@@ -169,7 +193,14 @@ def load(rng):
 def run(seconds=180, seed=0):
     outcomes, end = Counter(), time.monotonic() + seconds
     targets = [forward, spanning_tree, edit, weighted_edit, sparse_tree, brackets, mine, load]
-    targets += [undirected_tree, euclidean_tree, projective_tree, similar_edit]
+    targets += [
+        undirected_tree,
+        euclidean_tree,
+        projective_tree,
+        similar_edit,
+        tables,
+        vector_metric,
+    ]
     isas = sl.build_info()["available_isas"]
     while time.monotonic() < end:
         target, rng = targets[seed % len(targets)], np.random.default_rng(seed)

@@ -75,3 +75,17 @@ def syntax_tree(root):
 def unit_cost(a, b, pairs):
     renames = sum(a.labels[i] != b.labels[j] for i, j in np.asarray(pairs).tolist())
     return len(a) + len(b) - 2 * len(pairs) + renames
+
+
+def records(rng, count, fields, values):
+    """Trees of one shape, some of them edited copies, whose leaves have rare labels."""
+    heads = np.array([0, *(head for field in range(fields) for head in (0, 2 * field + 1))])
+    trees = []
+    for number in range(count):
+        labels = ["record"]
+        for field, value in enumerate(rng.integers(values, size=fields).tolist()):
+            labels += [f"field {field}", value]
+        is_copy = number > 0 and rng.random() < 0.4
+        original = trees[rng.integers(number)] if is_copy else sl.Tree(heads, labels)
+        trees.append(edited(rng, original, rng.integers(4)))
+    return trees

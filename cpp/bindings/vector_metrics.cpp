@@ -31,7 +31,7 @@ template <auto kMetric, size_t kFewest>
 Array<double> similarities(const py::array& array, const Array<bool>& mask, int threads) {
   const bool* is_covered = mask.data();
   const auto kernel = [&](size_t sample, const States& states, double* out, int own, Stop& stop) {
-    Tokens tokens;
+    TokenList tokens;
     for (uint32_t token = 0; token < states.tokens; ++token) {
       if (is_covered[sample * states.tokens + token]) tokens.push_back(token);
     }

@@ -1,82 +1,94 @@
-// Zhang-Shasha with any costs, among the mappings with at most `band` deletions and insertions.
+// Tree edit distance and mapping with any costs, in time that follows the distance.
 //
-// Such a mapping never pairs two prefixes of the postorders whose lengths differ by more than
-// `band` (Touzet 2005), so only that band of each table is kept. `Costs` gives remove(x), insert(y)
-// and rename(x, y). The sums are those of forest_table.h, so the two agree to the last bit.
+// It solves forest_table.h's tables inside ever wider bands. A mapping outside a band has more
+// deletions and insertions than that allows, and so costs at least as much as so many of the
+// cheapest ones. A result that costs no more is the distance. Any result also tells how wide a band
+// is certain to do, so most pairs need two. The widest band is Zhang-Shasha's whole table.
 //
-// Time: about band^2 times the sum of one tree's keyroot sizes. Memory: 32 bytes times n x band.
+// For a band of k, time is at most n k^3, and about n k on trees of a usual shape. Memory is
+// 16 n k bytes. Costs may be infinite, and need not be symmetric or metric. They are only ever
+// added, in float64, so a huge cost that is avoided changes nothing.
 #pragma once
 
-#include <limits>
-
 #include "tree_edit/forest_table.h"
+#include "tree_edit/indexed_tree.h"
+#include "tree_edit/renames.h"
 
 namespace sl {
 
-template <class Costs>
-class BandedTables {
- public:
-  BandedTables(const Postorder& a, const Postorder& b, const Costs& costs, int64_t band, Stop& stop)
-      : a_(a), b_(b), costs_(costs), band_(band), stop_(stop) {}
+constexpr double kInfiniteCost = std::numeric_limits<double>::infinity();
+constexpr double kNanosecondsPerBandCell = 2;
 
-  // Infinity, or some cost above that of `band` deletions, if there is no such mapping.
-  double distance() {
-    const auto n = int64_t(a_.size());
-    const auto m = int64_t(b_.size());
-    if (std::abs(n - m) > band_) return kInfinity;
-    forests_.assign((n + 1) * (2 * band_ + 1), kInfinity);
-    subtrees_ = forests_;
-    std::vector<int64_t> keyroot_from(m, -1);  // by the place at which its subtree starts
-    for (uint32_t j : b_.keyroots) keyroot_from[b_.first[j]] = j;
-    for (uint32_t i : a_.keyroots) {
-      const int64_t top = a_.first[i];
-      // A subtree that starts later is nested in this one or apart from it, so it goes first.
-      for (int64_t left = std::min(top + band_, m - 1); left >= std::max<int64_t>(top - band_, 0);
-           --left) {
-        if (keyroot_from[left] >= 0) fill(top, i + 1, left, keyroot_from[left] + 1);
-      }
-    }
-    return subtrees_[place(n, m)];
-  }
+// A tree in both directions; a pair uses whichever needs fewer cells.
+struct CostedTree {
+  struct Side : Postorder {
+    Side(const LabelledTree& tree, const double* by_node, const Children& children, bool mirrored);
+    std::vector<int32_t> labels;
+    std::vector<double> costs;
+  };
+
+  // `costs` are those of removing each node from a first tree, or inserting it in a second. Null
+  // stands for 1.
+  CostedTree(const LabelledTree& tree, const double* costs)
+      : CostedTree(tree, costs, Children(tree.heads)) {}
+
+  Side sides[2];
+  std::vector<double> cheapest;  // the sum of the k lowest costs, for each k
 
  private:
-  static constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  static constexpr size_t kRowsPerPoll = 1024;
+  CostedTree(const LabelledTree& tree, const double* costs, const Children& children);
+};
 
-  // Both tables are indexed by the lengths of two prefixes of the whole postorders.
-  size_t place(int64_t r, int64_t c) const { return r * (2 * band_ + 1) + c - r + band_; }
-  double forest(int64_t r, int64_t c) const {
-    return std::abs(r - c) <= band_ ? forests_[place(r, c)] : kInfinity;
-  }
+// One pair's way from band to band. The trees must outlive it.
+class BandSearch {
+ public:
+  // The distance is known to lie from `least` to `most`, and matters only up to `cutoff`.
+  struct Bounds {
+    double cutoff = kInfiniteCost, least = 0, most = kInfiniteCost;
+  };
 
-  void fill(int64_t top, int64_t bottom, int64_t left, int64_t right) {
-    for (int64_t r = top; r <= std::min(bottom, right + band_); ++r) {
-      stop_.check_every(kRowsPerPoll, rows_++);
-      for (int64_t c = std::max(left, r - band_); c <= std::min(right, r + band_); ++c) {
-        double best = r == top && c == left ? 0 : kInfinity;
-        const auto x = uint32_t(r - 1);
-        const auto y = uint32_t(c - 1);
-        if (r > top) best = forest(r - 1, c) + costs_.remove(x);
-        if (c > left) best = std::min(best, forest(r, c - 1) + costs_.insert(y));
-        if (r > top && c > left) {
-          if (a_.first[x] == top && b_.first[y] == left) {
-            best = std::min(best, forest(r - 1, c - 1) + costs_.rename(x, y));
-            subtrees_[place(r, c)] = best;
-          } else {
-            best = std::min(best, forest(a_.first[x], b_.first[y]) + subtrees_[place(r, c)]);
-          }
-        }
-        forests_[place(r, c)] = best;
-      }
-    }
-  }
+  // No band may have more than `most_pairs` pairs of nodes.
+  BandSearch(const CostedTree& a, const CostedTree& b, Bounds bounds,
+             double most_pairs = kInfiniteCost);
 
-  const Postorder &a_, &b_;
-  const Costs& costs_;
-  const int64_t band_;
-  Stop& stop_;
-  std::vector<double> forests_, subtrees_;
-  size_t rows_ = 0;
+  bool is_done() const { return spare_ < 0; }
+  // Once it is done: the distance, or some value past the cutoff.
+  double distance() const { return found_; }
+
+  // These describe the next band. The last one is certain to be wide enough.
+  bool is_last() const { return spare_ == enough_; }
+  bool is_within_limits() const { return is_last() ? fits(spare_) : may_try(spare_); }
+  double cells() const { return cells(spare_); }
+  double bytes() const { return kBytesPerPair * pairs(spare_); }
+
+  // Throws std::length_error unless the next band is within the limits.
+  void check_limits() const;
+
+  // Wants the cost of each pair of nodes that a mapping in the next band could keep.
+  void want_renames(AskedRenames& renames, Stop& stop) const;
+
+  // Solves the next band. If that gives a finite distance, it also fills `mapping`, if any.
+  void step(Renames& renames, Stop& stop, Mapping* mapping = nullptr);
+
+ private:
+  static constexpr double kBytesPerPair = 2 * sizeof(double);
+
+  // A band is named by its `spare` deletions and insertions, beyond those that the sizes force.
+  Band band(int64_t spare) const;
+  double least_cost(int64_t spare) const;
+  double pairs(int64_t spare) const;
+  double cells(int64_t spare) const;
+  bool fits(int64_t spare) const;
+  bool may_try(int64_t spare) const;
+  int64_t spare_for(double cost, bool needs_ties) const;
+  void choose_band(int64_t solved, int64_t to_try);
+
+  const CostedTree *a_, *b_;
+  const CostedTree::Side *rows_, *columns_;
+  Bounds bounds_;
+  double most_pairs_;
+  double found_ = kInfiniteCost;
+  int64_t spare_ = 0, enough_ = 0;
 };
 
 }  // namespace sl

@@ -65,7 +65,7 @@ void solve_pairs(const PreparedTrees& firsts, const PreparedTrees& seconds, size
     }
   });
   if (distance != Distance::kZhangShasha) return;
-  const int with_room = threads_with_room(firsts, seconds, threads);
+  const int with_room = threads_with_room(largest_size(firsts), largest_size(seconds), threads);
   for_each_pair(with_room,
                 [&](UnitSolver& solver, PreparedTree& a, PreparedTree& b, int64_t& found) {
                   if (found == kNeedsTables) found = solver.with_tables(a, b, cutoff);

@@ -6,8 +6,9 @@
 //   small.h          Unit costs, and at most kSmallTree nodes each. It needs no index.
 //   zhang_shasha.h   Every other distance with unit costs. It is vectorised, and keeps no forest.
 //                    On all but small or flat trees, corridor.h narrows its tables.
-//   forest_table.h   Other costs (weighted.h), and the walk back that gives a mapping.
-//   banded.h         Other costs, with a cutoff.
+//   banded.h         Other costs (weighted.h). Also unit costs, on close trees that are too
+//                    repetitive for similar.h. Its tables are forest_table.h's, as is the walk
+//                    back that gives a mapping.
 #pragma once
 
 #include <array>

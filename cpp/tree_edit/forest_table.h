@@ -4,47 +4,38 @@
 // Nodes are postorder positions. `Costs` has a type `Cell`, and gives remove(x), insert(y),
 // rename(x, y) and subtrees(x, y), the distance between two subtrees. It is told each such distance
 // that a table finds, by found(x, y, distance).
+//
+// Only the mappings within a Band count (Touzet 2005). Such a mapping pairs two prefixes of the
+// postorders only if their lengths differ by no more than the band allows, so each row needs only
+// those columns. Nor can it delete enough nodes to reach the deep rows of a table. Unless the band
+// is whole, `Cell` must have an infinity, which subtrees(x, y) gives for the pairs not found.
 #pragma once
 
 #include <algorithm>
 #include <array>
-#include <cstdint>
-#include <vector>
+#include <limits>
 
 #include "support/buffer.h"
-#include "support/heads.h"
 #include "support/stop.h"
+#include "tree_edit/postorder.h"
 
 namespace sl {
 
 // The (node of a, node of b) pairs that are kept.
 using Mapping = std::vector<std::array<int32_t, 2>>;
 
-struct Postorder {
-  Postorder(const Children& children, bool mirrored) : nodes(children.postorder(mirrored)) {
-    std::vector<uint32_t> sizes(nodes.size(), 1);
-    for (uint32_t at = 0; at < nodes.size(); ++at) {
-      for (int32_t child : children.of(nodes[at])) sizes[nodes[at]] += sizes[child];
-      first.push_back(at + 1 - sizes[nodes[at]]);
-    }
-    // The highest of the nodes that start at the same leaf.
-    std::vector<bool> is_taken(nodes.size());
-    for (auto at = uint32_t(nodes.size()); at-- > 0;) {
-      if (is_taken[first[at]]) continue;
-      is_taken[first[at]] = true;
-      keyroots.push_back(at);
-      keyroot_nodes += size_of(at);
-    }
-    std::reverse(keyroots.begin(), keyroots.end());
+// The most deletions and insertions of a mapping. They differ as the trees' sizes do.
+struct Band {
+  int64_t deletions, insertions;
+
+  int64_t width() const { return deletions + insertions + 1; }
+  bool holds(int64_t surplus) const { return -insertions <= surplus && surplus <= deletions; }
+  // What is left after parts of the trees of which the first has `surplus` nodes more.
+  Band after(int64_t surplus) const {
+    return {deletions - std::max<int64_t>(surplus, 0), insertions - std::max<int64_t>(-surplus, 0)};
   }
-
-  size_t size() const { return nodes.size(); }
-  uint32_t size_of(uint32_t at) const { return at + 1 - first[at]; }
-
-  std::vector<int32_t> nodes;
-  std::vector<uint32_t> first;  // where each node's subtree starts
-  std::vector<uint32_t> keyroots;
-  double keyroot_nodes = 0;  // the product of two trees' is the number of cells in all tables
+  // With this stride, the cells of the band are disjoint, and one more fits after each row's.
+  size_t stride(size_t columns) const { return std::min(columns, size_t(width() + 1)); }
 };
 
 template <class Costs>
@@ -52,33 +43,55 @@ class ForestTable {
  public:
   using Cell = typename Costs::Cell;
 
-  ForestTable(const Postorder& a, const Postorder& b, Costs& costs, Stop& stop)
-      : a_(a), b_(b), costs_(costs), stop_(stop) {
-    cells_.reserve((a.size() + 1) * (b.size() + 1));
+  ForestTable(const Postorder& a, const Postorder& b, Band band, Costs& costs, Stop& stop)
+      : a_(a), b_(b), band_(band), costs_(costs), stop_(stop) {
+    const size_t cells = (a.size() + 1) * band.stride(b.size() + 1) + b.size() + 1;
+    cells_.reserve(cells);
+    // A cell outside the band is read only to be added to an infinite distance between subtrees.
+    if (band.deletions < int64_t(a.size())) std::fill_n(cells_.data(), cells, kInfinity);
   }
 
   // Row r and column c hold the distance between the first r nodes of i's subtree and the first c
-  // of j's. Returns the distance between the whole subtrees.
-  Cell fill(uint32_t i, uint32_t j) {
+  // of j's. The subtrees' starts and ends lie in the band.
+  void fill(uint32_t i, uint32_t j) {
     const uint32_t top = a_.first[i];
     const uint32_t left = b_.first[j];
-    const size_t width = b_.size_of(j) + 1;
+    const int64_t columns = b_.size_of(j);
+    const int64_t surplus = int64_t{top} - left;
     const uint32_t* first = b_.first.data();
     Cell* const table = cells_.data();
+    const size_t stride = stride_of(j);
+    const auto last_column = [&](int64_t r) {
+      return std::min(columns, r + surplus + band_.insertions);
+    };
     table[0] = 0;
-    for (uint32_t y = left; y <= j; ++y) table[y - left + 1] = table[y - left] + costs_.insert(y);
+    for (int64_t c = 1; c <= last_column(0); ++c)
+      table[c] = table[c - 1] + costs_.insert(left + c - 1);
 
-    Cell latest = 0;
+    const int64_t spare_depth = band_.after(surplus).deletions;
+    int64_t deepest = std::numeric_limits<int64_t>::max();
     for (uint32_t x = top; x <= i; ++x) {
-      const Cell* above = table + (x - top) * width;
-      const Cell* before = table + (a_.first[x] - top) * width;
-      Cell* row = table + (x - top + 1) * width;
+      const bool is_out_of_reach = a_.depth[x] > deepest;
+      if (is_out_of_reach) x = ancestor_at(deepest, x);
+      const int64_t r = x - top + 1;
+      const int64_t low = std::max<int64_t>(r + surplus - band_.deletions, 0);
+      const int64_t high = last_column(r);
+      Cell* row = table + r * stride;
+      Cell* above = row - stride;
+      if (is_out_of_reach) std::fill(above + low, above + high + 1, kInfinity);
+      if (high > last_column(r - 1)) above[high] = kInfinity;
+
+      const Cell* before = table + (a_.first[x] - top) * stride;
       const bool is_whole_tree = a_.first[x] == top;
+      if (is_whole_tree) deepest = a_.depth[x] + spare_depth;
       const Cell removal = costs_.remove(x);
-      latest = above[0] + removal;
-      row[0] = latest;
-      for (uint32_t y = left; y <= j; ++y) {
-        const size_t c = y - left + 1;
+      Cell latest = kInfinity;
+      if (low == 0) {
+        latest = above[0] + removal;
+        row[0] = latest;
+      }
+      for (int64_t c = std::max<int64_t>(low, 1); c <= high; ++c) {
+        const auto y = uint32_t(left + c - 1);
         const bool are_whole_trees = is_whole_tree && first[y] == left;
         const Cell paired = are_whole_trees ? above[c - 1] + costs_.rename(x, y)
                                             : before[first[y] - left] + costs_.subtrees(x, y);
@@ -87,17 +100,17 @@ class ForestTable {
         row[c] = latest;
         if (are_whole_trees) costs_.found(x, y, latest);
       }
-      unpolled_ += width;
+      unpolled_ += high - low + 1;
       if (unpolled_ > kCellsPerPoll) {
         unpolled_ = 0;
         stop_.check();
       }
     }
-    return latest;
   }
 
-  // Needs the distances between all subtrees. Of equally good steps it takes a pairing, and then a
-  // removal. Each step repeats a sum of `fill`, so floating-point values compare exactly.
+  // Needs the distances between the subtrees, and a finite one between the trees. Of equally good
+  // steps it takes a pairing, and then a removal. Each step repeats a sum of `fill`, so
+  // floating-point values compare exactly.
   Mapping mapping() {
     Mapping pairs;
     std::vector<std::array<uint32_t, 2>> open = {
@@ -110,9 +123,9 @@ class ForestTable {
       const uint32_t left = b_.first[j];
       size_t r = a_.size_of(i);
       size_t c = b_.size_of(j);
-      const size_t width = c + 1;
+      const size_t stride = stride_of(j);
       const auto cell = [&](size_t row, size_t column) {
-        return cells_.data()[row * width + column];
+        return cells_.data()[row * stride + column];
       };
       while (r > 0 && c > 0) {
         const auto x = uint32_t(top + r - 1);
@@ -142,7 +155,19 @@ class ForestTable {
 
  private:
   static constexpr size_t kCellsPerPoll = 1 << 20;
+  static constexpr Cell kInfinity = std::numeric_limits<Cell>::infinity();
+
+  size_t stride_of(uint32_t j) const { return band_.stride(b_.size_of(j) + 1); }
+
+  // The node at `depth` on the path of a deeper `leaf`.
+  uint32_t ancestor_at(int64_t depth, uint32_t leaf) const {
+    uint32_t node = a_.keyroot_of[leaf];
+    while (a_.depth[node] < depth) node = a_.first_child[node];
+    return node;
+  }
+
   const Postorder &a_, &b_;
+  const Band band_;
   Costs& costs_;
   Stop& stop_;
   Buffer<Cell> cells_;

@@ -20,6 +20,7 @@ class PreparedTree {
 
   size_t size() const { return heads_.size(); }
   LabelledTree tree() const { return {{heads_.data(), size()}, labels_.data()}; }
+  const std::vector<int32_t>& labels() const { return labels_; }
   bool operator==(const PreparedTree& other) const {
     return heads_ == other.heads_ && labels_ == other.labels_;
   }

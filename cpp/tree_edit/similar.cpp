@@ -44,6 +44,8 @@ int32_t SimilarSearch::Visited::insert(State key, int32_t value) {
 std::optional<int64_t> SimilarSearch::distance(PreparedTree& a, PreparedTree& b, int64_t cutoff,
                                                Effort effort, Stop& stop) {
   const auto most_edits = int32_t(std::min<int64_t>(cutoff, effort.edits));
+  suffixes_ = nullptr;
+  least_distance_ = most_edits + 1;
   for (bool mirrored : {false, true}) {
     SuffixDistances& suffixes = both_directions_[mirrored];
     suffixes.reset(a.in_preorder(mirrored).labels, b.in_preorder(mirrored).labels);
@@ -68,6 +70,7 @@ std::optional<int64_t> SimilarSearch::distance(PreparedTree& a, PreparedTree& b,
   push(Step::start({0, 0, 0}, 0));
   size_t taken = 0;
   for (size_t slack = 0; slack < waiting_.size(); ++slack) {
+    least_distance_ = least + int64_t(slack);
     while (waiting_[slack] != kNone) {
       stop.check_every(kStepsPerPoll, taken);
       if (++taken > effort.states) return {};

@@ -46,6 +46,10 @@ class SimilarSearch {
   std::optional<int64_t> distance(PreparedTree& a, PreparedTree& b, int64_t cutoff, Effort effort,
                                   Stop& stop);
 
+  // After it has given up: a lower bound on the distance, and whether the strings were in reach.
+  int64_t least_distance() const { return least_distance_; }
+  bool has_close_strings() const { return suffixes_ != nullptr; }
+
   // An optimal mapping for the last distance, which must have been found within its cutoff.
   Mapping mapping() const;
 
@@ -128,6 +132,7 @@ class SimilarSearch {
   std::vector<Frame> frames_;
   std::vector<int32_t> waiting_;  // by slack, the latest step
   int32_t most_slack_ = 0;
+  int64_t least_distance_ = 0;
   Visited visited_;
 };
 

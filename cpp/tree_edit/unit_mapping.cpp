@@ -40,7 +40,8 @@ template <class Distance>
 int64_t walk_back(const EditPlan& plan, const Postorder& rows, const Postorder& columns,
                   Mapping& mapping, Stop& stop) {
   UnitCosts<Distance> costs(plan, rows, columns, stop);
-  mapping = ForestTable<UnitCosts<Distance>>(rows, columns, costs, stop).mapping();
+  const Band whole{int64_t(rows.size()), int64_t(columns.size())};
+  mapping = ForestTable<UnitCosts<Distance>>(rows, columns, whole, costs, stop).mapping();
   return costs.subtrees(uint32_t(rows.size() - 1), uint32_t(columns.size() - 1));
 }
 

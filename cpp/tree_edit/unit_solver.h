@@ -1,7 +1,8 @@
 // Chooses how to solve one pair with unit costs. Every way is exact.
 //
-// The search of similar.h goes first, with a small share of the time that Zhang-Shasha's tables
-// would take. So similar trees are quick, and unrelated ones hardly slower than the tables alone.
+// The search of similar.h and the bands of banded.h go first, in turns, each with a small share of
+// the time that Zhang-Shasha's tables would take. So similar trees are quick, and unrelated ones
+// hardly slower than the tables alone.
 #pragma once
 
 #include "tree_edit/similar.h"
@@ -31,7 +32,11 @@ class UnitSolver {
   int64_t mapping(PreparedTree& a, PreparedTree& b, Mapping& mapping);
 
  private:
-  std::optional<int64_t> search(PreparedTree& a, PreparedTree& b, int64_t cutoff);
+  struct Bands;
+
+  std::optional<int64_t> search(PreparedTree& a, PreparedTree& b, int64_t cutoff, Mapping* mapping);
+  std::optional<int64_t> shortcuts(PreparedTree& a, PreparedTree& b, int64_t cutoff,
+                                   double nanoseconds, Mapping* mapping);
 
   Stop& stop_;
   bool reuses_trees_;
@@ -42,7 +47,9 @@ class UnitSolver {
 // Roughly what the tables take on trees of a usual shape.
 inline double table_nanoseconds(double nodes_a, double nodes_b) { return 2.5 * nodes_a * nodes_b; }
 
-// How many of `threads` may each fill tables for the largest of these trees.
-int threads_with_room(const PreparedTrees& firsts, const PreparedTrees& seconds, int threads);
+size_t largest_size(const PreparedTrees& trees);
+
+// How many of `threads` may each fill tables for trees of these sizes.
+int threads_with_room(size_t nodes_a, size_t nodes_b, int threads);
 
 }  // namespace sl

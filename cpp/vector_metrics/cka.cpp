@@ -25,7 +25,7 @@ constexpr double kMostCancellation = 128;
 // exactly.
 class CentredLayer {
  public:
-  void prepare(const States& states, size_t layer, const Tokens& tokens, Stop& stop) {
+  void prepare(const States& states, size_t layer, const TokenList& tokens, Stop& stop) {
     layer_ = layer;
     RowReader reader(states);
     double largest = 0;
@@ -62,7 +62,7 @@ class CentredLayer {
   double variance = 0, square_products = 0;
 
  private:
-  void find_centre(RowReader& reader, const Tokens& tokens, size_t width) {
+  void find_centre(RowReader& reader, const TokenList& tokens, size_t width) {
     const size_t stride = tokens.size() / kCentreSample + 1;
     const size_t count = runs_of(tokens.size(), stride);
     std::vector<double> sample(count * width);
@@ -85,7 +85,7 @@ class CentredLayer {
     narrow_centre_.assign(middle, middle + width);
   }
 
-  void find_terms(RowReader& reader, const Tokens& tokens, Stop& stop) {
+  void find_terms(RowReader& reader, const TokenList& tokens, Stop& stop) {
     const size_t n = tokens.size();
     std::vector<double> row(round_up(centre_.size(), simd::kDotStep));
     std::vector<double> total(row.size());
@@ -118,7 +118,7 @@ using CentredLayers = std::vector<CentredLayer>;
 template <class T>
 class GramTiles {
  public:
-  GramTiles(const States& states, const Tokens& tokens, const CentredLayers& layers, size_t side)
+  GramTiles(const States& states, const TokenList& tokens, const CentredLayers& layers, size_t side)
       : tokens_(tokens),
         layers_(layers),
         side_(side),
@@ -174,7 +174,7 @@ class GramTiles {
     }
   }
 
-  const Tokens& tokens_;
+  const TokenList& tokens_;
   const CentredLayers& layers_;
   const size_t side_;
   RowReader reader_;
@@ -184,7 +184,7 @@ class GramTiles {
 
 // The lower triangle of [layers, layers], up to a factor that is the same for all.
 template <class T>
-std::vector<double> hsic(const States& states, const Tokens& tokens, const CentredLayers& layers,
+std::vector<double> hsic(const States& states, const TokenList& tokens, const CentredLayers& layers,
                          int threads, Stop& stop) {
   const size_t n = tokens.size();
   const size_t side = round_up(runs_of(n, runs_of(n, kLongestTile)), simd::kDotRows);
@@ -216,11 +216,12 @@ bool float32_was_enough(const std::vector<double>& hsic, const CentredLayers& la
 
 }  // namespace
 
-void linear_cka(const States& states, const Tokens& tokens, double* out, int threads, Stop& stop) {
+void linear_cka(const States& states, const TokenList& tokens, double* out, int threads,
+                Stop& stop) {
   const size_t count = states.layers;
   const double entries = double(count * tokens.size() * states.width);
   threads = useful_threads(
-      threads, entries * (kNanosecondsPerEntryPass + kNanosecondsPerProduct * tokens.size()));
+      threads, entries * (kNanosecondsPerEntryPass + kNanosecondsPerFloatProduct * tokens.size()));
   CentredLayers layers(count);
   parallel_for(count, threads, stop,
                [&](size_t layer, int) { layers[layer].prepare(states, layer, tokens, stop); });

@@ -57,12 +57,12 @@ class TokenCosines {
 
 }  // namespace
 
-void mean_cosines(const States& states, const Tokens& tokens, double* out, int threads,
+void mean_cosines(const States& states, const TokenList& tokens, double* out, int threads,
                   Stop& stop) {
   const size_t layers = states.layers;
   const double entries = double(layers * tokens.size() * states.width);
-  threads = useful_threads(threads,
-                           entries * (kNanosecondsPerEntryPass + kNanosecondsPerProduct * layers));
+  threads = useful_threads(
+      threads, entries * (kNanosecondsPerEntryPass + kNanosecondsPerFloatProduct * layers));
   std::deque<TokenCosines> workers;
   for (int worker = 0; worker < threads; ++worker) workers.emplace_back(states);
   const auto add = [&](size_t task, int worker, double* sums) {

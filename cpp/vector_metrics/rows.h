@@ -11,7 +11,7 @@
 namespace sl {
 
 // Roughly, for one term of a dot product in float32.
-constexpr double kNanosecondsPerProduct = 0.02;
+constexpr double kNanosecondsPerFloatProduct = 0.02;
 
 // One for each thread.
 class RowReader {

@@ -10,7 +10,7 @@
 
 namespace sl {
 
-using Tokens = std::vector<uint32_t>;
+using TokenList = std::vector<uint32_t>;
 
 constexpr size_t kFewestCkaTokens = 4;
 
@@ -19,11 +19,13 @@ constexpr size_t kFewestCkaTokens = 4;
 //
 // The HSIC is the inner product of U-centred Gram matrices, which is summed tile by tile. Time:
 // layers x tokens^2 x (width + layers). Memory: one tile of each layer for each thread.
-void linear_cka(const States& states, const Tokens& tokens, double* out, int threads, Stop& stop);
+void linear_cka(const States& states, const TokenList& tokens, double* out, int threads,
+                Stop& stop);
 
 // Fills out [layers, layers] with the mean cosine over the tokens. A zero vector has cosine 1 with
 // another zero vector, and 0 with anything else.
-void mean_cosines(const States& states, const Tokens& tokens, double* out, int threads, Stop& stop);
+void mean_cosines(const States& states, const TokenList& tokens, double* out, int threads,
+                  Stop& stop);
 
 // Fills out [layers, width] with the sum of the states, each scaled to the length of its entry in
 // weights [layers, states.tokens]. Zero vectors, and tokens of weight zero, add nothing.

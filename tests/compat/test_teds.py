@@ -3,6 +3,7 @@ import pytest
 
 import structlens_fast as sl
 from structlens_fast.compat.teds import TEDS
+from tests.references.teds import levenshtein
 
 apted = pytest.importorskip("apted")
 reference = pytest.importorskip("tests.references.teds")
@@ -90,3 +91,32 @@ def test_a_missing_prediction_scores_0_and_a_missing_truth_is_named():
     assert sl.teds([table, float("nan")], [table, table]).tolist() == [1, 0]
     with pytest.raises(ValueError, match="table 1: the true HTML holds no table"):
         sl.teds([table, table], [table, "<p>a</p>"])
+
+
+@pytest.mark.parametrize("longest", [3, 64, 65, 128, 200])
+def test_cells_cost_their_normalised_edit_distance(rng, longest):
+    for alphabet in ("ab", "abcdefgh", "a\xe9\u4e2d\U0001f600"):
+        for _ in range(8):
+            texts = [
+                "".join(rng.choice(list(alphabet), n)) for n in (longest, rng.integers(longest + 9))
+            ]
+            for a, b in (texts, texts[::-1]):
+                found = sl.teds(*(f"<table><tr><td>{x}</td></tr></table>" for x in (a, b)))
+                expected = 1 - levenshtein(a, b) / max(len(a), len(b)) / 2
+                assert found == pytest.approx(expected, abs=1e-12)
+
+
+@pytest.mark.parametrize("structure_only", [False, True])
+def test_a_large_table_with_few_errors(structure_only):
+    def html(rows):
+        body = "".join(f"<tr><td>{'</td><td>'.join(row)}</td></tr>" for row in rows)
+        return f"<table>{body}</table>"
+
+    rows = [[f"{10 * row + column:05}" for column in range(10)] for row in range(3000)]
+    true = html(rows)
+    for row in rows[100::120]:
+        row[3] = "x" + row[3][1:]
+    del rows[7]
+    cost = 11 if structure_only else 11 + 25 / 5
+    found = sl.teds(html(rows), true, structure_only=structure_only)
+    assert found == pytest.approx(1 - cost / 33_000, abs=1e-12)

@@ -38,7 +38,7 @@ void run_on_matrix(const std::string& job, int64_t n, int64_t m, sl::Stop& stop)
     states.layers = 2;
     states.tokens /= 2;
     states.layer_stride = ptrdiff_t(states.tokens) * states.token_stride;
-    sl::Tokens tokens(states.tokens);
+    sl::TokenList tokens(states.tokens);
     std::iota(tokens.begin(), tokens.end(), 0);
     double matrix[4];
     sl::linear_cka(states, tokens, matrix, 2, stop);

@@ -146,7 +146,10 @@ def long_jobs():
     unrelated = [sl.Tree(zigzag(n), rng.integers(4, size=n).tolist()) for n in (2001, 1999)]
     # The search takes these for similar, since their labels are, and tries many states.
     shapes_alone = [sl.Tree(x, "a" * 20_001) for x in (zigzag(20_001), np.arange(20_001) // 3)]
+    cells = [f"<td>{'ab' * 40}{number}</td>" for number in range(4000)]
+    tables = [f"<table><tr>{''.join(row)}</tr></table>" for row in (cells, cells[::2])]
     return {
+        "teds": lambda: sl.teds(*tables),
         "forward": lambda: sl.forward_trees(window(line, 256), threads=2),
         "euclidean": lambda: sl.euclidean_mst(window(line, 256), threads=2),
         "prim": lambda: sl.minimum_spanning_tree(window(line, 100_000)[:100_000]),
@@ -157,7 +160,9 @@ def long_jobs():
         "banded": lambda: sl.tree_edit_distance(*unrelated, costs=sl.EditCosts(), cutoff=90),
         "join": lambda: sl.tree_edit_join(unrelated, cutoff=10**6),
         "nearest": lambda: sl.tree_edit_nearest(unrelated[:1], unrelated, k=2),
-        "weighted": lambda: sl.tree_edit_distance(zigzag(901), zigzag(899), costs=sl.EditCosts()),
+        "weighted": lambda: sl.tree_edit_distance(
+            zigzag(901), zigzag(899), costs=sl.EditCosts(0, 0)
+        ),
         "mapping": lambda: sl.tree_edit_mapping(*unrelated),
         "top-down": lambda: sl.tree_edit_distance(star, star[1:], method="top-down"),
         "cka": lambda: sl.layer_similarity(two_layers, "cka", threads=2),

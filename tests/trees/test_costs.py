@@ -8,7 +8,6 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import structlens_fast as sl
-from structlens_fast.trees import edit
 from tests.references import trees as reference
 from tests.references.trees import zigzag
 
@@ -88,8 +87,7 @@ def test_a_constant_rename_spares_equal_labels():
 
 
 @pytest.mark.parametrize("options", [{}, {"method": "top-down"}, {"costs": sl.EditCosts(1, 2, 4)}])
-def test_cdist_is_each_pairs_distance(rng, monkeypatch, options):
-    monkeypatch.setattr(edit, "_PAIRS_AT_ONCE", 20)
+def test_cdist_is_each_pairs_distance(rng, options):
     sizes = rng.integers(1, 120, 15)
     trees = [sl.Tree(reference.random_tree(rng, n), rng.choice(list("abc"), n)) for n in sizes]
     rows, columns = [[0, 0, 1], *trees[:8]], trees[6:]
@@ -118,10 +116,10 @@ def test_bad_costs(costs, error, message):
 
 def test_other_refusals():
     never = sl.EditCosts(rename=lambda x, y: pytest.fail("called for a pair past the limits"))
-    for big in (reference.zigzag(2001), np.zeros(30_000, int)):
+    for a, b in ([zigzag(4001), zigzag(2001)], [np.zeros(20_000, int), np.zeros(10_000, int)]):
         for function in (sl.tree_edit_distance, sl.tree_edit_mapping):
             with pytest.raises(ValueError, match="past the limits"):
-                function(big, big, costs=never)
+                function(a, b, costs=never)
     with pytest.raises(ValueError, match="past the limit"):
         sl.tree_edit_mapping(*[np.zeros(50_000, int)] * 2, labels_a="x" * 50_000)
     with pytest.raises(ValueError, match="takes no costs"):

@@ -1,4 +1,4 @@
-"""Every shortcut for similar trees, against the full tables, which test_costs.py holds."""
+"""Every shortcut for similar trees, against the full tables, which test_corridor.py holds."""
 
 import copy
 import pickle
@@ -10,18 +10,19 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import structlens_fast as sl
+from structlens_fast import _core
 from structlens_fast.trees.labels import Preparer
 from tests.references import trees as reference
-from tests.similar_trees import SHAPES, edited, shaped, unit_cost
+from tests.similar_trees import SHAPES, edited, records, shaped, unit_cost
 
 LABELS = [1, 2, 30]
 ZIGZAG = sl.Tree(
-    shaped(np.random.default_rng(0), "zigzag", 2000, 1).heads, [f"z{n}" for n in range(2000)]
+    shaped(np.random.default_rng(0), "zigzag", 4000, 1).heads, [f"z{n}" for n in range(4000)]
 )
 
 
 def by_tables(a, b):
-    return int(sl.tree_edit_distance(a, b, costs=sl.EditCosts()))
+    return _core.table_distance(*Preparer([]).each([a, b], "trees"), False, _core.NO_CUTOFF)
 
 
 def beside_the_zigzag(tree, is_first):
@@ -36,7 +37,7 @@ def beside_the_zigzag(tree, is_first):
 
 
 def searched(a, b, is_first):
-    """The distance, as a function of the cutoff, and the mapping, by the search alone.
+    """The distance, as a function of the cutoff, and the mapping, without the whole table.
 
     The same zigzag beside both trees keeps their distance, and puts the tables past their limits.
     """
@@ -48,9 +49,9 @@ def searched(a, b, is_first):
 
 
 def test_the_tables_cannot_stand_in_for_the_search():
-    unrelated = sl.Tree(ZIGZAG.heads, range(len(ZIGZAG)))
+    pair = Preparer([]).each([ZIGZAG, ZIGZAG], "trees")
     with pytest.raises(ValueError, match="limit"):
-        sl.tree_edit_distance(ZIGZAG, unrelated, costs=sl.EditCosts())
+        _core.table_distance(*pair, False, _core.NO_CUTOFF)
 
 
 def assert_is_optimal(a, b, found, wanted):
@@ -125,6 +126,12 @@ def test_a_cutoff_with_costs(rng, shape):
 
 def test_a_cutoff_with_costs_takes_trees_past_the_limits():
     star = np.zeros(50_000, int)
+    with pytest.raises(ValueError, match="past the limits"):
+        sl.tree_edit_distance(star, star, labels_a="x" * len(star), costs=sl.EditCosts(delete=2))
+    found = sl.tree_edit_distance(
+        star, star, labels_a="x" * len(star), costs=sl.EditCosts(2), cutoff=4
+    )
+    assert found == 5
     assert sl.tree_edit_distance(star, star[2:], costs=sl.EditCosts(delete=2), cutoff=4) == 4
 
 
@@ -152,6 +159,55 @@ def test_joins_and_neighbours_equal_brute_force(rng, labels, monkeypatch):
         indices, distances = sl.tree_edit_nearest(trees, trees[10:], k=k, threads=2)
         assert_array_equal(indices, matrix[:, 10:].argsort(kind="stable")[:, :k])
         assert_array_equal(distances, np.sort(matrix[:, 10:])[:, :k])
+
+
+@pytest.mark.parametrize("values", [3, 300, 10**6])
+def test_joins_by_the_rarest_labels_equal_brute_force(rng, values):
+    trees = [*records(rng, 150, 6, values), *records(rng, 20, 1, values)]
+    queries = [*records(rng, 20, 6, values), *(edited(rng, tree, 2) for tree in trees[::7])]
+    within = sl.tree_edit_cdist(trees, trees)
+    across = sl.tree_edit_cdist(queries, trees)
+    for cutoff in range(8):
+        rows, columns, distances = sl.tree_edit_join(trees, cutoff=cutoff, threads=2)
+        assert_array_equal([rows, columns], np.nonzero(np.triu(within <= cutoff, 1)))
+        assert_array_equal(distances, within[rows, columns])
+        rows, columns, _ = sl.tree_edit_join(queries, trees, cutoff=cutoff)
+        assert_array_equal([rows, columns], np.nonzero(across <= cutoff))
+    assert_array_equal(
+        sl.tree_edit_nearest(queries, trees)[0], across.argsort(kind="stable")[:, :3]
+    )
+
+
+def test_a_collection_is_indexed_again_only_when_it_has_changed(rng, monkeypatch):
+    built = []
+    collection = _core.Collection
+    monkeypatch.setattr(_core, "Collection", lambda trees: built.append(1) or collection(trees))
+    trees = [sl.Tree.from_brackets(text) for text in ("{a{b}{c}}", "{x{y}{z}}", "{p{q{r}}}")]
+
+    def nearest(text):
+        indices, distances = sl.tree_edit_nearest([sl.Tree.from_brackets(text)], trees, k=1)
+        return indices.item(), distances.item(), len(built)
+
+    assert nearest("{x{y}{new}}") == (1, 1, 1)
+    assert sl.tree_edit_join(trees[2:], list(trees), cutoff=0)[1].tolist() == [2]
+    assert nearest("{p{q}{r}}") == (2, 2, 1)
+    trees[2].heads[2] = 0
+    assert nearest("{p{q}{r}}") == (2, 0, 2)
+    trees[1].labels[2] = "new"
+    assert nearest("{x{y}{new}}") == (1, 0, 3)
+    trees[1:] = trees[:0:-1]
+    assert nearest("{x{y}{new}}") == (2, 0, 4)
+    trees.append([0])
+    assert nearest("{x{y}{new}}") == (2, 0, 5)
+
+
+def test_an_index_goes_when_its_collection_does():
+    first = sl.Tree.from_brackets("{a}")
+    other = sl.Tree.from_brackets("{b}")
+    sl.tree_edit_join([first, other])
+    index = weakref.ref(vars(first)["_collection"].prepare)
+    del other
+    assert index() is None
 
 
 def test_progress_empty_lists_and_bad_arguments():

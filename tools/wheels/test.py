@@ -12,7 +12,7 @@ from pathlib import Path
 from tools.wheels.targets import ROOT, Target, chosen_targets
 
 TESTS = ["tests/trees", "tests/compat", "tests/storage/test_without_torch.py"]
-REQUIREMENTS = ["pytest", "scipy", "networkx", "apted", "six", "lxml", "rapidfuzz"]
+REQUIREMENTS = ["pytest", "scipy", "networkx", "apted", "six", "lxml"]
 # pip judges pytest's conditional requirements by this interpreter, and not by the target.
 REQUIREMENTS += ["colorama", "exceptiongroup", "tomli", "typing_extensions"]
 #: Pure Python, but published without a wheel.

@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
 from structlens_fast._types import Heads
-from structlens_fast.trees.costs import EditCosts, as_numbers, cost_table
-from structlens_fast.trees.edit import check_weighted, tree_edit_distance, tree_edit_mapping
+from structlens_fast.trees.costs import (
+    EditCosts,
+    Label,
+    RenameFunction,
+    WeightedTree,
+    Weights,
+    as_numbers,
+    checked_costs,
+    weights_of,
+)
+from structlens_fast.trees.edit import tree_edit_distance, tree_edit_mapping
+from structlens_fast.trees.labels import as_labelled
 from structlens_fast.trees.nested import flatten
 
 #: A caller's own object, which only their functions understand.
@@ -50,37 +59,58 @@ class Pair:
         insert: Callable[[UserNode], float],
         rename: Callable[[UserNode, UserNode], float],
     ) -> Problem:
-        """Ask for the cost of every pair of nodes, since equal nodes may differ in cost."""
-        check_weighted([self.heads_a, self.heads_b])
+        """Ask for the costs of nodes, since equal nodes may differ in cost."""
         deletes = as_numbers([delete(node) for node in self.nodes_a], "delete")
         inserts = as_numbers([insert(node) for node in self.nodes_b], "insert")
-        renames, is_whole = cost_table(rename, self.nodes_a, self.nodes_b)
-        is_whole = is_whole and "f" not in (deletes.dtype.kind, inserts.dtype.kind)
-        return Problem(self, EditCosts(deletes, inserts, renames), is_whole=is_whole)
+        function = RenameFunction(rename, self.nodes_a, self.nodes_b)
+        weights = Weights(
+            [WeightedTree.by_node(self.heads_a, checked_costs(deletes, "delete"))],
+            [WeightedTree.by_node(self.heads_b, checked_costs(inserts, "insert"))],
+            function.for_the_kernel(),
+        )
+        are_whole = "f" not in (deletes.dtype.kind, inserts.dtype.kind)
+        return Problem(self, weights, is_whole=lambda: are_whole and function.is_whole)
+
+    def with_labels(
+        self, labels_a: list[Label], labels_b: list[Label], costs: EditCosts | None = None
+    ) -> Problem:
+        """Compare the nodes by their labels. By default, each edit costs 1."""
+        if costs is None:
+            return Problem(self, None, labels_a, labels_b)
+        first = as_labelled(self.heads_a, labels_a, "a")
+        second = as_labelled(self.heads_b, labels_b, "b")
+        are_whole = all(isinstance(cost, Integral) for cost in vars(costs).values())
+        return Problem(self, weights_of(costs, [first], [second]), is_whole=lambda: are_whole)
 
 
 @dataclass(frozen=True)
 class Problem:
-    """The arguments of the kernels. `is_whole` says that every cost was an integer."""
+    """The arguments of the kernels: `weights`, or labels with unit costs.
+
+    `is_whole` tells whether every cost so far was an integer.
+    """
 
     pair: Pair
-    costs: EditCosts | None
-    labels_a: list[UserNode] | None = None
-    labels_b: list[UserNode] | None = None
-    is_whole: bool = True
+    weights: Weights | None
+    labels_a: Sequence[Label] = ()
+    labels_b: Sequence[Label] = ()
+    is_whole: Callable[[], bool] = lambda: True
 
     def distance(self) -> float:
+        if self.weights is not None:
+            return self.weights.distances().item()
         heads = (self.pair.heads_a, self.pair.heads_b)
-        return tree_edit_distance(
-            *heads, labels_a=self.labels_a, labels_b=self.labels_b, costs=self.costs
-        )
+        return tree_edit_distance(*heads, labels_a=self.labels_a, labels_b=self.labels_b)
+
+    def _mapping(self) -> tuple[float, Heads]:
+        if self.weights is not None:
+            return self.weights.mapping()
+        heads = (self.pair.heads_a, self.pair.heads_b)
+        return tree_edit_mapping(*heads, labels_a=self.labels_a, labels_b=self.labels_b)
 
     def script(self) -> tuple[float, list[Edit]]:
         """Return the distance and an edit for every node, in the postorder of both trees."""
-        heads = (self.pair.heads_a, self.pair.heads_b)
-        distance, kept = tree_edit_mapping(
-            *heads, labels_a=self.labels_a, labels_b=self.labels_b, costs=self.costs
-        )
+        distance, kept = self._mapping()
         partners = dict(kept.tolist())
         seconds = iter(_postorder(self.pair.heads_b))
         edits = []
@@ -92,14 +122,11 @@ class Problem:
         return distance, edits + [Edit(None, second) for second in seconds]
 
     def is_free(self, first: int, second: int) -> bool:
-        """Tell whether pairing these nodes costs nothing."""
-        if self.labels_a is None or self.labels_b is None:
-            assert self.costs is not None
-            return bool(np.asarray(self.costs.rename)[first, second] == 0)
-        labels = (self.labels_a[first], self.labels_b[second])
-        if self.costs is not None and callable(self.costs.rename):
-            return self.costs.rename(*labels) == 0
-        return labels[0] == labels[1]
+        """Tell whether pairing these nodes, which the script keeps, costs nothing."""
+        if self.weights is None:
+            return bool(self.labels_a[first] == self.labels_b[second])
+        (a,), (b,) = self.weights.firsts, self.weights.seconds
+        return self.weights.renames.between(a.labels[first], b.labels[second]) == 0
 
     def nodes_of(self, edit: Edit) -> tuple[UserNode, UserNode]:
         first = None if edit.first is None else self.pair.nodes_a[edit.first]

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from structlens_fast import _core
 from structlens_fast._arrays import as_array
 from structlens_fast._types import Array, Floats, Heads
 from structlens_fast.trees.labels import Labelled, encode
 
 T = TypeVar("T")
 
-MAX_RENAME_CALLS = 10**8
 # A cost this far below zero counts as zero. In float32, 1 - cosine often comes out as -1e-7.
 _ROUNDING = 1e-6
 # A label is any hashable, and a caller's function takes only the kind that their trees have.
@@ -28,8 +27,8 @@ Label: TypeAlias = Any
 class EditCosts:
     """What each edit costs. No cost may be NaN or negative, and an infinite one forbids that edit.
 
-    Costs need not be symmetric or metric. A function is called once for each distinct label, or
-    pair of labels.
+    Costs need not be symmetric or metric. A function is called once for each distinct label, and
+    at most once for each pair of labels: similar trees need only a few of those.
 
     Attributes
     ----------
@@ -47,13 +46,62 @@ class EditCosts:
     rename: ArrayLike | Callable[[Label, Label], float] = 1
 
 
-class Weights(NamedTuple):
-    """The kernel's arguments. The lists have the first trees, and then the second trees."""
+class WeightedTree(NamedTuple):
+    """A tree as the kernel takes it. `costs` are those of deleting or inserting each node."""
 
-    labels: list[Heads]
-    node_costs: list[Floats]
-    rename_table: Floats | None
-    rename_constant: float
+    heads: Heads
+    labels: Heads
+    costs: Floats
+
+    @classmethod
+    def by_node(cls, heads: Heads, costs: Floats) -> WeightedTree:
+        """Give each node its index as its label."""
+        return cls(heads, np.arange(len(heads), dtype=np.int32), costs)
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Trees with their costs, ready for the kernel."""
+
+    firsts: list[WeightedTree]
+    seconds: list[WeightedTree]
+    renames: _core.Renames
+
+    def distances(self, cutoff: float = math.inf, threads: int = 1) -> Floats:
+        """Return the distances [firsts, seconds], with `cutoff + 1` for those past the cutoff."""
+        found = _core.weighted_distances(self.firsts, self.seconds, self.renames, cutoff, threads)
+        found[found > cutoff] = cutoff + 1
+        return found
+
+    def mapping(self) -> tuple[float, Heads]:
+        """Return the distance of the only pair, and the nodes that it keeps."""
+        distance, pairs = _core.weighted_mapping(self.firsts[0], self.seconds[0], self.renames)
+        if distance == math.inf:
+            raise ValueError("there is no mapping: every one has an infinite cost")
+        return distance, pairs
+
+
+class RenameFunction(Generic[T]):
+    """A caller's function, which the kernel asks about pairs of `firsts` and `seconds`."""
+
+    def __init__(
+        self, function: Callable[[T, T], float], firsts: Sequence[T], seconds: Sequence[T]
+    ) -> None:
+        self._function = function
+        self._firsts = np.fromiter(firsts, object, len(firsts))
+        self._seconds = np.fromiter(seconds, object, len(seconds))
+        #: Whether it has given only integers so far.
+        self.is_whole = True
+
+    def for_the_kernel(self) -> _core.Renames:
+        return _core.asked_renames(len(self._firsts), len(self._seconds), self._costs)
+
+    def _costs(self, pairs: Heads) -> Floats:
+        firsts = self._firsts[pairs[:, 0]].tolist()
+        seconds = self._seconds[pairs[:, 1]].tolist()
+        costs = as_numbers(list(map(self._function, firsts, seconds)), "rename")
+        self.is_whole = self.is_whole and costs.dtype.kind != "f"
+        return checked_costs(costs, "rename", firsts, seconds)
 
 
 def as_numbers(values: list[float], name: str) -> Array:
@@ -67,33 +115,15 @@ def as_numbers(values: list[float], name: str) -> Array:
     return np.array([float(value) for value in values])
 
 
-def cost_table(
-    rename: Callable[[T, T], float], firsts: Sequence[T], seconds: Sequence[T]
-) -> tuple[Floats, bool]:
-    """Return the cost of every pair, and whether the function gave only integers."""
-    if len(firsts) * len(seconds) > MAX_RENAME_CALLS:
-        raise ValueError(
-            f"the rename function would be called for {len(firsts):,} x {len(seconds):,} pairs, "
-            f"past the limit of {MAX_RENAME_CALLS:,}"
-        )
-    table = np.empty((len(firsts), len(seconds)))
-    is_whole = True
-    for row, first in enumerate(firsts):
-        costs = as_numbers(list(map(rename, itertools.repeat(first), seconds)), "rename")
-        table[row] = costs
-        is_whole = is_whole and costs.dtype.kind != "f"
-    return table, is_whole
-
-
-def _checked(costs: ArrayLike, name: str, *labels: Sequence[Hashable]) -> Floats:
-    """Convert costs to float64, and refuse NaN and negative ones. `labels` name the entries."""
+def checked_costs(costs: ArrayLike, name: str, *labels: Sequence[object]) -> Floats:
+    """Convert costs to float64, and refuse NaN and negative ones. `labels` name each entry."""
     array = np.require(as_array(costs, name), np.float64, ["C", "A"])
     lowest = array.min(initial=0)
     if -_ROUNDING <= lowest < 0:
         return np.asarray(np.maximum(array, 0))
     if not lowest >= 0:
         place = np.argwhere(~(array >= -_ROUNDING))[0].tolist()
-        subject = [names[at] for names, at in zip(labels, place, strict=True)] if labels else place
+        subject = [names[place[0]] for names in labels] if labels else place
         of = f" of {' and '.join(map(repr, subject))}" if subject else ""
         value = array[tuple(place)]
         raise ValueError(
@@ -118,12 +148,29 @@ def _node_costs(
 ) -> list[Floats]:
     if callable(cost):
         codes, labels = encode(trees)
-        by_label = _checked(as_numbers([cost(label) for label in labels], name), name, labels)
+        by_label = checked_costs(as_numbers([cost(label) for label in labels], name), name, labels)
         return [by_label[each] for each in codes]
-    costs = _checked(cost, name)
+    costs = checked_costs(cost, name)
     if costs.ndim == 0:
         return [np.full(len(tree.heads), costs) for tree in trees]
     return [_over_nodes(costs, name, [trees])]
+
+
+def _renames(
+    cost: ArrayLike | Callable[[Label, Label], float],
+    firsts: list[Labelled],
+    seconds: list[Labelled],
+) -> tuple[list[Heads], _core.Renames]:
+    """Return each tree's labels as numbers, and the costs between those."""
+    if callable(cost):
+        row_codes, rows = encode(firsts)
+        column_codes, columns = encode(seconds)
+        return [*row_codes, *column_codes], RenameFunction(cost, rows, columns).for_the_kernel()
+    costs = checked_costs(cost, "rename")
+    if costs.ndim == 0:
+        return encode([*firsts, *seconds])[0], _core.constant_renames(float(costs))
+    table = _over_nodes(costs, "rename", [firsts, seconds])
+    return [np.arange(size, dtype=np.int32) for size in table.shape], _core.table_renames(table)
 
 
 def weights_of(costs: EditCosts, firsts: list[Labelled], seconds: list[Labelled]) -> Weights:
@@ -131,13 +178,7 @@ def weights_of(costs: EditCosts, firsts: list[Labelled], seconds: list[Labelled]
         raise TypeError(f"costs must be an EditCosts, not {type(costs).__name__}")
     node_costs = _node_costs(costs.delete, "delete", firsts)
     node_costs += _node_costs(costs.insert, "insert", seconds)
-    if callable(costs.rename):
-        row_codes, rows = encode(firsts)
-        column_codes, columns = encode(seconds)
-        table = _checked(cost_table(costs.rename, rows, columns)[0], "rename", rows, columns)
-        return Weights([*row_codes, *column_codes], node_costs, table, 0)
-    rename = _checked(costs.rename, "rename")
-    if rename.ndim == 0:
-        return Weights(encode([*firsts, *seconds])[0], node_costs, None, float(rename))
-    table = _over_nodes(rename, "rename", [firsts, seconds])
-    return Weights([np.arange(size, dtype=np.int32) for size in table.shape], node_costs, table, 0)
+    labels, renames = _renames(costs.rename, firsts, seconds)
+    heads = [tree.heads for tree in (*firsts, *seconds)]
+    trees = list(map(WeightedTree, heads, labels, node_costs))
+    return Weights(trees[: len(firsts)], trees[len(firsts) :], renames)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from structlens_fast import _core
 from structlens_fast._types import Heads, Integers
-from structlens_fast.trees.edit import ONE_PAIR, distance_matrix
+from structlens_fast.trees.edit import distance_matrix
 from structlens_fast.trees.heads import as_tree, as_trees
 
 
@@ -30,7 +31,9 @@ def edge_edit_distance(a: ArrayLike, b: ArrayLike) -> int:
     2
     """
     trees = [as_tree(a, "a", forest=True), as_tree(b, "b", forest=True)]
-    return int(_core.tree_distances(trees, ONE_PAIR, _core.Distance.EDGES, 1)[0])
+    return int(
+        _core.tree_distances(trees, np.array([[0, 1]], np.int64), _core.Distance.EDGES, 1)[0]
+    )
 
 
 def edge_edit_matrix(heads: ArrayLike, *, threads: int | None = None) -> Integers:

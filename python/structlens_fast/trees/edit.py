@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from structlens_fast import _core
-from structlens_fast._arrays import slices
 from structlens_fast._checks import as_count, check_choice, thread_count
 from structlens_fast._types import Array, Floats, Heads, Integers
 from structlens_fast.trees.costs import EditCosts, weights_of
@@ -21,8 +20,6 @@ from structlens_fast.trees.nested import Tree
 _ZHANG_SHASHA = "zhang-shasha"
 METHODS = {_ZHANG_SHASHA: _core.Distance.ZHANG_SHASHA, "top-down": _core.Distance.TOP_DOWN}
 MAX_MATRIX_TREES = 10_000
-_PAIRS_AT_ONCE = 2**20
-ONE_PAIR = np.array([[0, 1]], dtype=np.int64)
 
 
 @overload
@@ -66,7 +63,7 @@ def tree_edit_distance(
 ) -> float:
     """Count the fewest insertions, deletions and renames that turn one ordered tree into another.
 
-    With unit costs, similar trees take about linear time, and others at least quadratic time.
+    Similar trees take about linear time, and others at least quadratic time.
 
     Parameters
     ----------
@@ -191,12 +188,7 @@ def tree_edit_mapping(
         return _core.unit_mapping(prepare.one(a, "a", labels_a), prepare.one(b, "b", labels_b))
     first = as_labelled(a, labels_a, "a")
     second = as_labelled(b, labels_b, "b")
-    heads = [first.heads, second.heads]
-    check_weighted(heads)
-    distance, pairs = _core.weighted_mapping(heads, *weights_of(costs, [first], [second]))
-    if distance == math.inf:
-        raise ValueError("there is no mapping: every one has an infinite cost")
-    return distance, pairs
+    return weights_of(costs, [first], [second]).mapping()
 
 
 def tree_edit_cdist(
@@ -250,20 +242,6 @@ def tree_edit_cdist(
     return _core.unit_matrix(of_rows, of_columns, METHODS[method], unit_cutoff(cutoff), threads)
 
 
-def check_weighted(heads: Sequence[Heads]) -> None:
-    """Refuse two trees that are past the limits, before a caller's cost functions are called."""
-    _core.check_weighted(heads, ONE_PAIR)
-
-
-def _pairs_in_blocks(rows: int, columns: int) -> Iterator[tuple[slice, Integers]]:
-    """Yield the pairs of some rows at a time. The columns' trees are numbered after the rows'."""
-    for block in slices(rows, max(_PAIRS_AT_ONCE // columns, 1)):
-        pairs = np.empty((block.stop - block.start, columns, 2), np.int64)
-        pairs[..., 0] = np.arange(block.start, block.stop)[:, None]
-        pairs[..., 1] = np.arange(rows, rows + columns)
-        yield block, pairs.reshape(-1, 2)
-
-
 def _weighted_matrix(
     firsts: list[Labelled],
     seconds: list[Labelled],
@@ -276,19 +254,10 @@ def _weighted_matrix(
         raise ValueError(f'the method "{method}" takes no costs')
     if cutoff is not None and not cutoff >= 0:
         raise ValueError(f"cutoff must be at least 0, not {cutoff}")
-    matrix = np.empty((len(firsts), len(seconds)))
-    if not matrix.size:
-        return matrix
-    heads = [tree.heads for tree in (*firsts, *seconds)]
-    if cutoff is None:  # with one, the work depends on the costs
-        cutoff = math.inf
-        for _, pairs in _pairs_in_blocks(*matrix.shape):
-            _core.check_weighted(heads, pairs)
+    if not firsts or not seconds:
+        return np.empty((len(firsts), len(seconds)))
     weights = weights_of(costs, firsts, seconds)
-    for block, pairs in _pairs_in_blocks(*matrix.shape):
-        distances = _core.weighted_distances(heads, *weights, pairs, cutoff, threads)
-        matrix[block].flat[:] = np.where(distances > cutoff, cutoff + 1, distances)
-    return matrix
+    return weights.distances(math.inf if cutoff is None else cutoff, threads)
 
 
 def tree_edit_matrix(

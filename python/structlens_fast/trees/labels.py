@@ -15,7 +15,7 @@ from structlens_fast.trees.nested import Tree, labels_by_node
 
 TreeLike: TypeAlias = "Tree | ArrayLike"
 
-_KEPT = "_prepared"  # the attribute of a Tree
+_KEPT = "_prepared"  # the attribute of a Tree; `vars` would give each a dict to collect
 # A numbering is given up once it has this many labels, and this many for each node of a call.
 _FEW_LABELS = 2**14
 _MOST_LABELS_PER_NODE = 2
@@ -62,6 +62,10 @@ def encode(trees: Iterable[Labelled]) -> tuple[list[Heads], list[Hashable]]:
     return encoded, codes.labels()
 
 
+def has_too_many_labels(codes: _core.LabelCodes, nodes: int) -> bool:
+    return codes.count() > max(_FEW_LABELS, _MOST_LABELS_PER_NODE * nodes)
+
+
 class Preparer:
     """Prepares the `trees` of one call, whose labels are then numbered alike.
 
@@ -69,28 +73,28 @@ class Preparer:
     """
 
     def __init__(self, trees: Iterable[TreeLike]) -> None:
-        self._codes = _core.LabelCodes()
+        self.codes = _core.LabelCodes()
         nodes = 0
         for tree in trees:
             if not isinstance(tree, Tree):
                 continue
             nodes += len(tree.heads)
-            kept = vars(tree).get(_KEPT)
-            if kept is not None and kept.codes.count() > self._codes.count():
-                self._codes = kept.codes
+            kept = getattr(tree, _KEPT, None)
+            if kept is not None and kept.codes.count() > self.codes.count():
+                self.codes = kept.codes
         # Otherwise one long-lived tree would keep the labels of all that it was compared with.
-        if self._codes.count() > max(_FEW_LABELS, _MOST_LABELS_PER_NODE * nodes):
-            self._codes = _core.LabelCodes()
+        if has_too_many_labels(self.codes, nodes):
+            self.codes = _core.LabelCodes()
 
     def one(
         self, tree: TreeLike, name: str, labels: Iterable[Hashable] | None = None
     ) -> _core.PreparedTree:
         if labels is not None or not isinstance(tree, Tree):
             return self._fresh(tree, name, labels)
-        kept = vars(tree).get(_KEPT)
-        if kept is None or not kept.is_of(tree.heads, tuple(tree.labels), self._codes):
+        kept = getattr(tree, _KEPT, None)
+        if kept is None or kept.codes is not self.codes or not kept.is_of(tree):
             kept = self._fresh(tree, name, None)
-            vars(tree)[_KEPT] = kept
+            object.__setattr__(tree, _KEPT, kept)
         return kept
 
     def each(self, trees: Iterable[TreeLike], name: str) -> list[_core.PreparedTree]:
@@ -100,4 +104,4 @@ class Preparer:
         self, tree: TreeLike, name: str, labels: Iterable[Hashable] | None
     ) -> _core.PreparedTree:
         checked = as_labelled(tree, labels, name)
-        return _core.PreparedTree(checked.heads, tuple(checked.labels), self._codes)
+        return _core.PreparedTree(checked.heads, tuple(checked.labels), self.codes)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import math
-from collections import Counter
-from collections.abc import Hashable, Iterable
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,33 +14,52 @@ from structlens_fast._checks import as_count, thread_count
 from structlens_fast._types import Integers
 from structlens_fast.feedback import Progress, no_progress
 from structlens_fast.trees.edit import unit_cutoff
-from structlens_fast.trees.labels import Preparer, TreeLike, as_labelled
+from structlens_fast.trees.labels import Preparer, TreeLike, has_too_many_labels
+from structlens_fast.trees.nested import Tree
 
 MAX_MATCHES = 10**8
 _PAIRS_BETWEEN_REPORTS = 2**22
+_MOST_REPORTS = 100
+_KEPT = "_collection"  # the attribute of a collection's first Tree
+
+
+class _Index(NamedTuple):
+    """Some trees, indexed, and what prepares queries for them."""
+
+    collection: _core.Collection
+    prepare: Preparer
+    nodes: int
+    #: Drops the kept index when the collection's last tree dies, so that the first can outlive it.
+    last_tree: weakref.ref[Tree] | None = None
+
+
+def _index_of(trees: tuple[TreeLike, ...], name: str) -> _Index:
+    """Index the trees. If they are `Tree`s, the first keeps the index for as long as it holds."""
+    kept = vars(trees[0]) if trees and isinstance(trees[0], Tree) else {}
+    index: _Index | None = kept.get(_KEPT)
+    if (
+        index is not None
+        and not has_too_many_labels(index.prepare.codes, index.nodes)
+        and index.collection.is_of(trees, Tree)
+    ):
+        return index
+    prepare = Preparer(trees)
+    prepared = tuple(prepare.each(trees, name))
+    index = _Index(_core.Collection(prepared), prepare, sum(map(len, prepared)))
+    if trees and isinstance(trees[0], Tree) and isinstance(trees[-1], Tree):
+        first = weakref.ref(trees[0])
+        kept[_KEPT] = index._replace(last_tree=weakref.ref(trees[-1], lambda _: _forget(first())))
+    return index
+
+
+def _forget(first: Tree | None) -> None:
+    if first is not None:
+        vars(first).pop(_KEPT, None)
 
 
 def _blocks(queries: int, trees: int, threads: int) -> list[slice]:
-    return slices(queries, max(_PAIRS_BETWEEN_REPORTS // max(trees, 1), threads))
-
-
-def _refuse_too_many_copies(trees: list[TreeLike], others: list[TreeLike] | None) -> None:
-    """Refuse at once a join in which the pairs of equal trees alone are too many."""
-    all_pairs = math.comb(len(trees), 2) if others is None else len(trees) * len(others)
-    if all_pairs <= MAX_MATCHES:
-        return
-
-    def copies(given: list[TreeLike], name: str) -> Counter[Hashable]:
-        checked = (as_labelled(tree, None, f"{name}[{index}]") for index, tree in enumerate(given))
-        return Counter((tree.heads.tobytes(), tuple(tree.labels)) for tree in checked)
-
-    firsts = copies(trees, "trees")
-    if others is None:
-        equal_pairs = sum(math.comb(count, 2) for count in firsts.values())
-    else:
-        equal_pairs = sum(firsts[tree] * count for tree, count in copies(others, "others").items())
-    if equal_pairs > MAX_MATCHES:
-        raise ValueError(f"over {MAX_MATCHES:,} pairs of the trees are equal; remove the copies")
+    step = max(_PAIRS_BETWEEN_REPORTS // max(trees, 1), queries // _MOST_REPORTS, threads)
+    return slices(queries, step)
 
 
 def tree_edit_join(
@@ -76,18 +95,24 @@ def tree_edit_join(
     """
     limit = unit_cutoff(as_count(cutoff, "cutoff", minimum=0))
     threads = thread_count(threads)
-    trees = list(trees)
-    others = None if others is None else list(others)
-    _refuse_too_many_copies(trees, others)
-    prepare = Preparer([*trees, *(others or [])])
-    queries = prepare.each(trees, "trees")
-    targets = queries if others is None else prepare.each(others, "others")
-    collection = _core.Collection(targets)
+    queries: Sequence[_core.PreparedTree]
+    if others is None:
+        collection = _index_of(tuple(trees), "trees").collection
+        queries = collection.trees
+    else:
+        collection, prepare, *_ = _index_of(tuple(others), "others")
+        queries = prepare.each(trees, "trees")
+    could_be_too_many = len(queries) * len(collection.trees) > MAX_MATCHES
+    if (
+        could_be_too_many
+        and collection.equal_pairs(None if others is None else queries) > MAX_MATCHES
+    ):
+        raise ValueError(f"over {MAX_MATCHES:,} pairs of the trees are equal; remove the copies")
     found = [np.empty((0, 3), np.int64)]
     count = 0
-    for block in _blocks(len(queries), len(targets), threads):
+    for block in _blocks(len(queries), len(collection.trees), threads):
         first_own = block.start if others is None else -1
-        matches = collection.join(queries[block], first_own, limit, threads)
+        matches = collection.join(queries[block], first_own, limit, MAX_MATCHES - count, threads)
         matches[:, 0] += block.start
         found.append(matches)
         count += len(matches)
@@ -130,16 +155,13 @@ def tree_edit_nearest(
     """
     k = as_count(k, "k")
     threads = thread_count(threads)
-    queries = list(queries)
-    trees = list(trees)
-    prepare = Preparer([*queries, *trees])
+    collection, prepare, *_ = _index_of(tuple(trees), "trees")
     asked = prepare.each(queries, "queries")
-    targets = prepare.each(trees, "trees")
+    targets = collection.trees
     if k > len(targets):
         raise ValueError(f"k is {k:,}, but there are only {len(targets):,} trees")
     if k * len(asked) > MAX_MATCHES:
         raise ValueError(f"a search gives at most {MAX_MATCHES:,} neighbours in all; lower k")
-    collection = _core.Collection(targets)
     found = np.empty((len(asked), k, 3), np.int64)
     for block in _blocks(len(asked), len(targets), threads):
         found[block] = collection.nearest(asked[block], k, threads).reshape(-1, k, 3)

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, overload
 
 import numpy as np
 
+from structlens_fast import _core
 from structlens_fast._types import Floats
 from structlens_fast.about import needs_extra
-from structlens_fast.trees.costs import EditCosts
-from structlens_fast.trees.edit import check_weighted, tree_edit_distance
+from structlens_fast.trees.costs import WeightedTree, Weights
+from structlens_fast.trees.edit import tree_edit_distance
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
@@ -103,6 +104,21 @@ class _Nodes:
             self.heads.append(head)
 
 
+def _structure_distance(a: _Nodes, b: _Nodes) -> float:
+    return tree_edit_distance(a.heads, b.heads, labels_a=a.kinds, labels_b=b.kinds)
+
+
+def _distance(a: _Nodes, b: _Nodes) -> float:
+    codes = _core.LabelCodes()
+    kinds_a, kinds_b = (codes.encode(tuple(each.kinds)) for each in (a, b))
+    renames = _core.text_renames(kinds_a, tuple(a.contents), kinds_b, tuple(b.contents))
+    first, second = (
+        WeightedTree.by_node(np.array(each.heads, np.int32), np.ones(len(each.heads)))
+        for each in (a, b)
+    )
+    return Weights([first], [second], renames).distances().item()
+
+
 @dataclass(frozen=True)
 class TableScorer:
     """The options of `teds`."""
@@ -114,7 +130,6 @@ class TableScorer:
     def score(self, predicted: Element | None, true: Element | None) -> float:
         with needs_extra("tables"):
             import lxml.etree
-            from rapidfuzz import distance, process
 
         if predicted is None or true is None:
             return 0.0
@@ -126,22 +141,12 @@ class TableScorer:
         spelling = _Spelling()
         a, b = (_Nodes(table, cell_tags, spelling) for table in (predicted, true))
         try:
-            check_weighted([np.array(each.heads, np.int32) for each in (a, b)])
+            cost = _structure_distance(a, b) if self.structure_only else _distance(a, b)
         except ValueError as error:
             raise ValueError(
                 f"tables of {len(a.heads):,} and {len(b.heads):,} elements are past the limits of "
-                "the edit distance"
+                "the edit distance: they are too far apart, or their cells are too long"
             ) from error
-
-        costs = EditCosts()
-        if not self.structure_only:
-            scorer = distance.Levenshtein.normalized_distance
-            rename = process.cdist(a.contents, b.contents, scorer=scorer, dtype=np.float64)
-            numbers = {kind: number for number, kind in enumerate({*a.kinds, *b.kinds})}
-            rows, columns = ([numbers[kind] for kind in each.kinds] for each in (a, b))
-            rename[np.not_equal.outer(rows, columns)] = 1
-            costs = EditCosts(rename=rename)
-        cost = tree_edit_distance(a.heads, b.heads, labels_a=a.kinds, labels_b=b.kinds, costs=costs)
         return 1 - cost / max(elements, 1)
 
 

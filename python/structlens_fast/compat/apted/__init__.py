@@ -1,4 +1,4 @@
-"""Replaces apted 1.0.3. Its trees and its config classes work here too."""
+"""Replaces apted. Its trees and its config classes work here too."""
 
 from structlens_fast.compat.apted import helpers
 from structlens_fast.compat.apted.apted import APTED

@@ -9,6 +9,26 @@ from typing import NamedTuple
 
 from structlens_fast.compat._edits import Pair, Problem, UserNode, are_plain
 from structlens_fast.compat.apted.config import Config
+from structlens_fast.trees.costs import EditCosts
+
+# The classes, ours or apted's own, whose methods need not be called, and their costs' attributes.
+_CONSTANT_CONFIGS = {
+    "apted.config.Config": (),
+    "apted.config.PerEditOperationConfig": ("del_cost", "ins_cost", "ren_cost"),
+}
+
+
+def _owner_of_costs(config: Config) -> str:
+    """Name the class that alone decides the costs, as apted names it. Without one, return ""."""
+    owners = set()
+    for name in ("delete", "insert", "rename"):
+        method = getattr(config, name)
+        path = f"{getattr(method, '__module__', '')}.{getattr(method, '__qualname__', '')}"
+        owners.add(path.removeprefix("structlens_fast.compat.").removesuffix(f".{name}"))
+    # apted's own rename calls that of the next base class, which may be a caller's.
+    renaming_classes = [base for base in type(config).__mro__ if "rename" in vars(base)]
+    is_plain = len(owners) == 1 and len(renaming_classes) <= len(_CONSTANT_CONFIGS)
+    return owners.pop() if is_plain else ""
 
 
 class NodeIndexer(NamedTuple):
@@ -37,17 +57,19 @@ class APTED:
     @cached_property
     def _problem(self) -> Problem:
         config = self.config
-        costs = (config.delete, config.insert, config.rename)
-        methods = tuple(getattr(cost, "__func__", None) for cost in costs)
-        if methods == (Config.delete, Config.insert, Config.rename):
+        owner = _owner_of_costs(config)
+        if owner in _CONSTANT_CONFIGS:
             names_a = [node.name for node in self._pair.nodes_a]
             names_b = [node.name for node in self._pair.nodes_b]
             if are_plain([*names_a, *names_b]):
-                return Problem(self._pair, None, names_a, names_b)
-        return self._pair.with_node_costs(*costs)
+                constants = [getattr(config, name) for name in _CONSTANT_CONFIGS[owner]]
+                numbers = EditCosts(*constants) if constants else None
+                if all(isinstance(cost, int | float) for cost in constants):
+                    return self._pair.with_labels(names_a, names_b, numbers)
+        return self._pair.with_node_costs(config.delete, config.insert, config.rename)
 
     def _keep(self, distance: float) -> float:
-        is_whole = self._problem.is_whole and math.isfinite(distance)
+        is_whole = self._problem.is_whole() and math.isfinite(distance)
         self.result = int(distance) if is_whole else distance
         return self.result
 

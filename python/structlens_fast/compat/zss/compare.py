@@ -97,11 +97,11 @@ def simple_distance(
             lambda a, b: between(get_label(a), get_label(b)),
         )
     elif between is _differ and "" not in labels_a and "" not in labels_b:
-        problem = Problem(pair, None, labels_a, labels_b)
+        problem = pair.with_labels(labels_a, labels_b)
     else:
         known = cache(between)
         costs = EditCosts(lambda label: known(label, ""), lambda label: known("", label), known)
-        problem = Problem(pair, costs, labels_a, labels_b)
+        problem = pair.with_labels(labels_a, labels_b, costs)
     return _solve(problem, return_operations)
 
 
