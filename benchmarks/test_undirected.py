@@ -58,6 +58,42 @@ def test_sparse(measure):
         assert tree.sum() == pytest.approx(total)
 
 
+def scipy_graphs():
+    rng = np.random.default_rng(0)
+    a, b, weights = random_edges()
+
+    def drawn(nodes):
+        ends = rng.integers(nodes, size=(2, 4 * nodes))
+        return sparse.csr_array((rng.random(4 * nodes), ends), shape=(nodes, nodes))
+
+    equal = sparse.csr_array((weights, (a, b)))
+    equal.data[:] = 1
+    return {
+        "10 nodes": drawn(10),
+        "10 nodes, dense": drawn(10).toarray(),
+        "100 nodes": drawn(100),
+        "10,000 nodes": drawn(10_000),
+        "a million equal weights": equal,
+        "a path of 500,000": sparse.diags_array([rng.random(499_999)], offsets=[1], format="csr"),
+        "that path with equal weights": sparse.eye_array(500_000, k=1, format="csr"),
+    }
+
+
+@pytest.mark.parametrize("name", scipy_graphs())
+def test_scipy_drop_in(measure, name):
+    graph = scipy_graphs()[name]
+    calls = 1000 if graph.shape[0] <= 100 else 1
+    found = [
+        measure(
+            f"compat.scipy, {name}, {calls} calls",
+            who,
+            lambda module=module: [module.minimum_spanning_tree(graph) for _ in range(calls)],
+        )[0]
+        for who, module in [("ours", our_scipy), ("SciPy", csgraph)]
+    ]
+    assert (found[0] != found[1]).nnz == 0
+
+
 def test_networkx(measure):
     graph = nx.Graph()
     graph.add_weighted_edges_from(zip(*(part.tolist() for part in random_edges()), strict=True))

@@ -71,9 +71,37 @@ def undirected_tree(rng):
 
 def euclidean_tree(rng):
     x = floats(rng, (rng.integers(0, 200), rng.integers(0, 80)))
-    found, _ = sl.euclidean_mst(x, threads=rng.integers(1, 4))
+    x = x[:, : rng.choice([3, 80])]
+    metric, k = rng.choice(["euclidean", "cosine"]), int(rng.choice([1, 1, 2, 30]))
+    found, _ = sl.euclidean_mst(x, metric=metric, min_samples=k, threads=rng.integers(1, 4))
+    assert sl.single_linkage(x, metric=metric, min_samples=k).shape == (len(x) - 1, 4)
     if x.dtype != np.float64:
-        assert found.tolist() == undirected.kruskal(undirected.squared_distances(x))
+        squares = undirected.squared_distances(
+            undirected.directions(x) if metric == "cosine" else x
+        )
+        assert found.tolist() == undirected.kruskal(undirected.reachability(squares, k))
+
+
+def dendrogram(rng):
+    n = rng.integers(1, 40)
+    given = np.abs(floats(rng, (n, n)))
+    condensed = given[np.triu_indices(n, 1)]
+    square = np.triu(given, 1) + np.triu(given, 1).T
+    options = {"metric": "precomputed", "min_samples": int(rng.integers(1, 5))}
+    assert (sl.single_linkage(condensed, **options) == sl.single_linkage(square, **options)).all()
+
+
+def compressed_rows(rng):
+    """Arrays of a CSR matrix, which its owner may have written anything to."""
+    n, count = rng.integers(1, 30), rng.integers(60)
+    starts = np.sort(rng.integers(count + 1, size=n + 1))
+    starts[[0, -1]] = 0, count
+    columns = np.sort(rng.integers(n, size=count))
+    for array in (starts, columns):
+        if len(array) and rng.random() < 0.3:
+            array[rng.integers(len(array))] = rng.choice([-1, n, 10**9])
+    forest = sl._core.csr_spanning_forest(floats(rng, (count,)).astype(float), columns, starts)
+    assert forest is None or len(forest[0]) < n
 
 
 def projective_tree(rng):
@@ -201,6 +229,7 @@ def run(seconds=180, seed=0):
         tables,
         vector_metric,
     ]
+    targets += [dendrogram, compressed_rows]
     isas = sl.build_info()["available_isas"]
     while time.monotonic() < end:
         target, rng = targets[seed % len(targets)], np.random.default_rng(seed)

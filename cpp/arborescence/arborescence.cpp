@@ -20,6 +20,7 @@ constexpr int32_t kNone = -1;
 // Above this, scores are halved: a huge score minus a hugely negative mask must stay finite.
 constexpr double kHugeScore = 0x1p960;
 constexpr size_t kUsualRows = 8;
+constexpr int32_t kRowsAtOnce = 8;
 // How often to poll for Ctrl-C.
 constexpr int32_t kRowsPerPoll = 256;
 constexpr int32_t kMergesPerPoll = 64;
@@ -85,11 +86,14 @@ class Solver : Contraction<Solver<T>, Node> {
     if (!by_rows) {
       best_.assign(n_, T(kNoEdge));
       best_heads_.assign(n_, 0);
-      for (int32_t head = 0; head < n_; ++head) {
-        stop_.check_every(kRowsPerPoll, head);
-        if (head == rooting_.root) continue;
-        invalid |= ops_.update_columns(incoming_.outgoing(head), n_, {head, rooting_.root},
-                                       best_.data(), best_heads_.data());
+      for (int32_t head = 0, passes = 0; head < n_;) {
+        stop_.check_every(kRowsPerPoll / kRowsAtOnce, passes++);
+        if (head == rooting_.root) ++head;
+        const int32_t end = std::min(head + kRowsAtOnce, head < rooting_.root ? rooting_.root : n_);
+        if (head == end) break;
+        invalid |= ops_.update_columns(incoming_.outgoing(head), graphs_.head_stride, end - head,
+                                       n_, {head, rooting_.root}, best_.data(), best_heads_.data());
+        head = end;
       }
     }
     nodes_.clear();

@@ -42,19 +42,26 @@ class TreeBuilder {
     const bool narrow = can_use_int8(kernels_, states.width);
     rows_.fill(layer_, groups_.firsts(), narrow ? kernels_.int8 : kernels_.int16, threads, stop_);
 
-    size_t panels = runs_of(rows, kPanel);
-    if (narrow && panels >= kPanelsWorthATrial) {
-      // Where distances crowd together, int8 rules out too little. The last panel tells.
-      --panels;
-      const size_t queries = rows - panels * kPanel;
-      const size_t exact = search_panel(panels, scratch_[0]);
-      if (exact * kCostOfExactDistance > queries * (rows + kCostOfQuantising)) {
-        rows_.fill(layer_, groups_.firsts(), kernels_.int16, threads, stop_);
-      }
+    const auto search = [&](Rows queries) {
+      for_each_panel(queries, threads, stop_,
+                     [&](Rows panel, int worker) { search_panel(panel, scratch_[worker]); });
+    };
+    std::vector<int32_t> all(rows);
+    std::iota(all.begin(), all.end(), 0);
+    const size_t panels = runs_of(rows, kPanel);
+    if (panels < kPanelsWorthATrial) return search(all_of(all));
+
+    // Where distances crowd together, or rows lie in tight clusters, the filter rules out too
+    // little. The last panel tells.
+    const size_t rest = (panels - 1) * kPanel;
+    const size_t exact = search_panel({all.data() + rest, rows - rest}, scratch_[0]);
+    if (exact * kCostOfExactDistance <= (rows - rest) * (rows + kCostOfQuantising)) {
+      return search({all.data(), rest});
     }
-    parallel_for(panels, threads, stop_, [&](size_t task, int worker) {
-      search_panel(panels - 1 - task, scratch_[worker]);  // the longest first
-    });
+    Clusters clusters;
+    clusters.find(layer_, groups_.firsts(), threads, stop_);
+    rows_.fill_for_each(clusters, layer_, groups_.firsts(), {0, rest, 0, true}, kernels_.int16,
+                        threads, stop_, search);
   }
 
  private:
@@ -69,8 +76,8 @@ class TreeBuilder {
   };
 
   // Finds the heads of one panel of rows. Returns how many exact distances that took.
-  size_t search_panel(size_t index, Scratch& scratch) {
-    simd::Panel panel = rows_.panel(index * kPanel, QuantisedRows::kNoBound, scratch.packed);
+  size_t search_panel(Rows queries, Scratch& scratch) {
+    simd::Panel panel = rows_.panel(queries, QuantisedRows::kNoBound, scratch.packed);
     constexpr size_t kCapacity = kHitsBeforeCull + kHitsPerScan;
     Hit* hits = scratch.hits.reserve(kCapacity);
     Hit* sorted = scratch.sorted.reserve(kCapacity);
@@ -78,10 +85,11 @@ class TreeBuilder {
     size_t pending = 0;
     size_t exact = 0;
     // Near tokens tend to be similar, so going backwards tightens the bounds early.
-    for (size_t end = panel.first + panel.count - 1; end > 0;) {
+    for (auto end = size_t(queries[queries.size - 1]); end > 0;) {
       stop_.check();
       const size_t begin = end - std::min(end, kKeysPerScan);
-      pending += rows_.scan(panel, begin, end, hits + pending);
+      pending +=
+          rows_.scan(panel, {begin, end, simd::Wanted::kNearestEarlier, nullptr}, hits + pending);
       end = begin;
       if (pending < kHitsBeforeCull && end > 0) continue;
       const auto beaten = [&](const Hit& hit) { return hit.lower > panel.bound[hit.lane]; };
@@ -90,9 +98,9 @@ class TreeBuilder {
       exact += decide(panel, hits, pending, sorted, nearest, end == 0);
       pending = 0;
     }
-    const size_t first_lane = panel.first == 0 ? 1 : 0;  // the root has no head to find
+    const size_t first_lane = queries[0] == 0 ? 1 : 0;  // the root has no head to find
     for (size_t lane = first_lane; lane < panel.count; ++lane) {
-      const int32_t token = groups_.first(panel.first + lane);
+      const int32_t token = groups_.first(panel.rows[lane]);
       heads_[token] = nearest[lane].head;
       if (distances_) distances_[token] = layer_.distance_from(nearest[lane].squared);
     }
@@ -112,7 +120,7 @@ class TreeBuilder {
     for (size_t lane = 0; lane < panel.count; ++lane) {
       Hit* hit = sorted + start[lane];
       Hit* const end = sorted + start[lane + 1];
-      const int32_t token = groups_.first(panel.first + lane);
+      const int32_t token = groups_.first(panel.rows[lane]);
       Nearest& best = nearest[lane];
       const bool only_candidate = last && best.head < 0 && end - hit == 1;
       if (only_candidate && !distances_) {

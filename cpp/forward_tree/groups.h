@@ -47,6 +47,11 @@ class Groups {
   size_t size() const { return first_.size(); }
   int32_t first(size_t group) const { return first_[group]; }
 
+  // In ascending order.
+  Span<const int32_t> members(size_t group) const {
+    return {members_.data() + start_[group], size_t(start_[group + 1] - start_[group])};
+  }
+
   Span<const int32_t> firsts() const { return {first_.data(), first_.size()}; }
 
   // The group's last member before `token`, which must come after the first.

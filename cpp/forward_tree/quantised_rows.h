@@ -6,19 +6,14 @@
 #include <limits>
 #include <vector>
 
-#include "forward_tree/states.h"
-#include "support/span.h"
+#include "forward_tree/clusters.h"
 
 namespace sl {
 
-using Tokens = Span<const int32_t>;
+using Rows = Span<const int32_t>;  // places in a list of tokens, ascending
 
 constexpr size_t kKeysPerScan = 120;  // a multiple of every register tile's keys
 constexpr size_t kHitsPerScan = simd::kPanel * kKeysPerScan;
-
-// Costs in int8 comparisons. int16 takes one more for each key, and quantising a row again.
-constexpr size_t kCostOfExactDistance = 50;
-constexpr size_t kCostOfQuantising = 400;
 
 // A rough time, which only decides how many threads to start.
 constexpr double kNanosecondsPerProduct = 0.003;
@@ -62,46 +57,68 @@ class QuantisedRows {
   template <class T>
   void fill(const Layer<T>& layer, Tokens tokens, const simd::Filter& filter, int threads,
             Stop& stop) {
-    filter_ = &filter;
-    width_ = round_up(layer.width(), simd::kRotationBlock);
-    row_bytes_ = width_ / simd::kRotationBlock * filter.block_bytes;
-    const T scale = layer.scale_to(kFilterExponent);
-    to_filter_units_ = simd::kRotationGain * (scale / layer.exact_scale());
-    const std::vector<T> centre = robust_centre(layer, tokens, scale);
-    integers_.reserve(tokens.size * row_bytes_);
-    info_.resize(tokens.size);
-    for_row_runs(tokens.size, width_, threads, stop, [&](size_t begin, size_t end) {
-      Buffer<float> rotated;
-      rotated.reserve(width_);
-      for (size_t row = begin; row < end; ++row) {
-        layer.ops.rotate(layer.row(tokens[row]), centre.data(), scale, layer.width(),
-                         rotated.data());
-        info_[row] = filter.quantise(rotated.data(), width_, integers_.data() + row * row_bytes_);
-      }
-    });
+    const std::vector<T> centre = robust_centre(layer, tokens, layer.scale_to(kFilterExponent));
+    prepare(layer, tokens.size, filter);
+    quantise(tokens.size, [](size_t at) { return at; }, centre, layer, tokens, threads, stop);
   }
 
-  // The rows from `first` as queries, each with this `bound`. They live in `packed`.
-  simd::Panel panel(size_t first, float bound, Buffer<char>& packed) const {
+  // The rows from `first` to `end` as queries. Their keys are the rows before `keys`, or, if they
+  // need only `earlier` ones, those before each query.
+  struct Scan {
+    size_t first, end, keys;
+    bool earlier;
+  };
+
+  // Calls search(queries) until it has had them all. Before each call it fills itself as suits
+  // those queries: with `filter`, or in int16 around their cluster.
+  template <class T, class Search>
+  void fill_for_each(const Clusters& clusters, const Layer<T>& layer, Tokens tokens, Scan scan,
+                     const simd::Filter& filter, int threads, Stop& stop, Search search) {
+    std::vector<std::vector<int32_t>> queries(1 + clusters.size());
+    for (size_t row = scan.first; row < scan.end; ++row) {
+      queries[1 + clusters.of(tokens[row])].push_back(int32_t(row));
+    }
+    for (size_t at = 0; at < queries.size(); ++at) {
+      if (queries[at].empty()) continue;
+      if (at == 0) {
+        fill(layer, tokens, filter, threads, stop);
+      } else {
+        const size_t keys = scan.earlier ? size_t(queries[at].back()) : scan.keys;
+        fill_for_cluster(clusters.centre(at - 1), all_of(queries[at]), keys, layer, tokens, threads,
+                         stop);
+      }
+      search(all_of(queries[at]));
+    }
+  }
+
+  // Up to kPanel rows as queries, each with this `bound`. They live in `packed`.
+  simd::Panel panel(Rows rows, float bound, Buffer<char>& packed) const {
     simd::Panel panel;
-    panel.first = first;
-    panel.count = std::min(simd::kPanel, info_.size() - first);
+    panel.count = rows.size;
     for (size_t lane = 0; lane < simd::kPanel; ++lane) {
-      const simd::Quantised& info = info_[first + std::min(lane, panel.count - 1)];
+      panel.rows[lane] = rows[std::min(lane, panel.count - 1)];
+      const simd::Quantised& info = info_[panel.rows[lane]];
       panel.step[lane] = info.step;
       panel.norm[lane] = info.norm;
       panel.error[lane] = info.error;
       panel.bound[lane] = bound;
     }
     panel.packed = packed.reserve(simd::kPanel * row_bytes_);
-    filter_->pack(integers_.data() + first * row_bytes_, panel.count, width_, packed.data());
+    filter_->pack(integers_.data(), panel.rows, width_, packed.data());
     return panel;
   }
 
   // See simd::Filter.
-  size_t scan(simd::Panel& panel, size_t begin, size_t end, simd::Hit* hits,
-              const float* gaps = nullptr) const {
-    return filter_->scan(panel, integers_.data(), info_.data(), width_, begin, end, gaps, hits);
+  size_t scan(simd::Panel& panel, simd::Keys keys, simd::Hit* hits) const {
+    return filter_->scan(panel, integers_.data(), info_.data(), width_, keys, hits);
+  }
+
+  // The distance of a hit is at most this.
+  float upper_bound(const simd::Panel& panel, const simd::Hit& hit) const {
+    const float error = panel.error[hit.lane] + info_[hit.key].error;
+    const float rounding = (panel.norm[hit.lane] + info_[hit.key].norm) * simd::kBoundWidth;
+    const float between = hit.lower + error;
+    return (std::sqrt(between * between + rounding) + error) * simd::kSlack;
   }
 
   // No hit on two rows at this squared distance, or a smaller one, has a `lower` above the result.
@@ -109,11 +126,72 @@ class QuantisedRows {
     return float(std::sqrt(squared) * to_filter_units_) * simd::kSlack;
   }
 
+  // A `lower` that may stand for this squared distance.
+  float bound_below(double squared) const { return float(std::sqrt(squared) * to_filter_units_); }
+
   static constexpr float kNoBound = std::numeric_limits<float>::infinity();
 
  private:
   // Rows are scaled to below 2^30, which leaves the rotation room under the filter's limit of 2^40.
   static constexpr int kFilterExponent = 30;
+
+  template <class T>
+  void prepare(const Layer<T>& layer, size_t rows, const simd::Filter& filter) {
+    filter_ = &filter;
+    width_ = round_up(layer.width(), simd::kRotationBlock);
+    row_bytes_ = width_ / simd::kRotationBlock * filter.block_bytes;
+    to_filter_units_ =
+        simd::kRotationGain * (layer.scale_to(kFilterExponent) / layer.exact_scale());
+    integers_.reserve(rows * row_bytes_);
+    info_.resize(rows);
+  }
+
+  // Fills row_at(k) for each k below `count`. `centre` is at the filter's scale.
+  template <class T, class RowAt>
+  void quantise(size_t count, RowAt row_at, const std::vector<T>& centre, const Layer<T>& layer,
+                Tokens tokens, int threads, Stop& stop) {
+    const T scale = layer.scale_to(kFilterExponent);
+    for_row_runs(count, width_, threads, stop, [&](size_t begin, size_t end) {
+      Buffer<float> rotated;
+      rotated.reserve(width_);
+      for (size_t at = begin; at < end; ++at) {
+        const size_t row = row_at(at);
+        layer.ops.rotate(layer.row(tokens[row]), centre.data(), scale, layer.width(),
+                         rotated.data());
+        info_[row] = filter_->quantise(rotated.data(), width_, integers_.data() + row * row_bytes_);
+      }
+    });
+  }
+
+  // A key far from the queries has a large error e, but little of it counts. Given the key's true
+  // length L, the error enters a squared distance only through its product with a query of length
+  // at most R. That moves the distance by at most 2 R e / (L - R).
+  template <class T>
+  void fill_for_cluster(int32_t centre_token, Rows queries, size_t keys, const Layer<T>& layer,
+                        Tokens tokens, int threads, Stop& stop) {
+    constexpr double kRoomForRounding = 1.001;
+    const T scale = layer.scale_to(kFilterExponent);
+    std::vector<T> centre(layer.row(centre_token), layer.row(centre_token) + layer.width());
+    for (T& entry : centre) entry *= scale;
+    prepare(layer, tokens.size, simd::kernels().int16);
+    const int32_t* later = first_not(queries, [&](size_t row) { return row < keys; });
+    const auto row_at = [&](size_t at) { return at < keys ? at : size_t(later[at - keys]); };
+    quantise(keys + size_t(queries.end() - later), row_at, centre, layer, tokens, threads, stop);
+    double longest = 0;
+    for (const int32_t row : queries) {
+      longest = std::max<double>(longest,
+                                 std::sqrt(info_[row].norm) * kRoomForRounding + info_[row].error);
+    }
+    for_row_runs(keys, width_, threads, stop, [&](size_t begin, size_t end) {
+      for (size_t row = begin; row < end; ++row) {
+        const double length =
+            std::sqrt(layer.squared_distance(tokens[row], centre_token)) * to_filter_units_;
+        if (length <= 3 * longest) continue;
+        info_[row].norm = float(length * length * (1 - simd::kNormMargin));
+        info_[row].error *= float(kRoomForRounding * 2 * longest / (length - longest));
+      }
+    });
+  }
 
   const simd::Filter* filter_ = nullptr;
   size_t width_ = 0, row_bytes_ = 0;
@@ -121,6 +199,17 @@ class QuantisedRows {
   Buffer<char> integers_;
   std::vector<simd::Quantised> info_;
 };
+
+// Calls search(up to kPanel of the rows, worker) until it has had them all. The last rows, which
+// have the most earlier ones, go first.
+template <class Search>
+void for_each_panel(Rows rows, int threads, Stop& stop, Search search) {
+  const size_t panels = runs_of(rows.size, simd::kPanel);
+  parallel_for(panels, threads, stop, [&](size_t task, int worker) {
+    const size_t first = (panels - 1 - task) * simd::kPanel;
+    search(Rows{rows.data + first, std::min(simd::kPanel, rows.size - first)}, worker);
+  });
+}
 
 // A layer to each thread needs no synchronisation. The other layers are each shared by all threads.
 inline size_t layers_for_one_thread_each(const States& states, int threads) {
@@ -133,9 +222,9 @@ inline size_t layers_for_one_thread_each(const States& states, int threads) {
 
 // Gives every layer to a `Builder`, of which each thread has one. Padding gets the head -1 and the
 // distance 0. `distances` may be null.
-template <class Builder>
+template <class Builder, class... Options>
 void build_each_layer(const States& states, const int64_t* lengths, int32_t* heads,
-                      double* distances, int threads, Stop& stop) {
+                      double* distances, int threads, Stop& stop, Options... options) {
   constexpr double kNanosecondsToPrepareEntry = 0.5;
   constexpr size_t kOverheadEntriesPerRow = 64;
   const double entries =
@@ -143,7 +232,8 @@ void build_each_layer(const States& states, const int64_t* lengths, int32_t* hea
   threads = useful_threads(
       threads, entries * (kNanosecondsToPrepareEntry + kNanosecondsPerProduct * states.tokens));
   std::vector<Builder> builders;
-  for (int worker = 0; worker < threads; ++worker) builders.emplace_back(simd::kernels(), stop);
+  for (int worker = 0; worker < threads; ++worker)
+    builders.emplace_back(simd::kernels(), stop, options...);
   const auto build = [&](size_t layer, int worker, int inner_threads) {
     int32_t* own_heads = heads + layer * states.tokens;
     double* own_distances = distances ? distances + layer * states.tokens : nullptr;

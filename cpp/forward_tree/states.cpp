@@ -3,7 +3,11 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <stdexcept>
+#include <string>
 #include <type_traits>
+
+#include "forward_tree/row_reader.h"
 
 namespace sl {
 namespace {
@@ -75,6 +79,32 @@ void Layer<T>::read(const States& states, size_t layer, size_t tokens, int threa
   for (const auto& summary : summaries_) largest_ = std::max(largest_, summary.largest);
   // A power of two changes no comparison.
   exact_scale_ = std::is_same_v<T, double> ? scale_to(kExactExponent) : 1;
+}
+
+template <>
+void Layer<double>::read_directions(const States& states, size_t layer, size_t tokens, int threads,
+                                    Stop& stop) {
+  const size_t width = states.width;
+  double* rows = directions_.reserve(tokens * width);
+  const std::vector<double> zeros(width);
+  for_row_runs(tokens, width, threads, stop, [&](size_t begin, size_t end) {
+    RowReader reader(states);
+    for (size_t token = begin; token < end; ++token) {
+      double* row = rows + token * width;
+      read_direction(reader, layer, token, width, row);
+      const double length = std::sqrt(ops.squared_distance(row, zeros.data(), width, 1));
+      if (!std::isfinite(length)) throw NonFiniteState{layer, token};
+      if (length == 0) {
+        const std::string item = states.layers > 1 ? " of item " + std::to_string(layer) : "";
+        throw std::invalid_argument("point " + std::to_string(token) + item +
+                                    " is a zero vector, which has no cosine distance");
+      }
+      for (size_t k = 0; k < width; ++k) row[k] /= length;
+    }
+  });
+  const auto stride = ptrdiff_t(width * sizeof(double));
+  read({reinterpret_cast<char*>(rows), Dtype::kFloat64, 1, tokens, width, 0, stride}, 0, tokens,
+       threads, stop);
 }
 
 template <class T>

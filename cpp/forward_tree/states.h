@@ -39,6 +39,10 @@ class Layer {
   // Throws NonFiniteState for the first token that is.
   void read(const States& states, size_t layer, size_t tokens, int threads, Stop& stop);
 
+  // The same, but scales each row to length 1. Only for T = double, and states of any type.
+  // Throws NonFiniteState, and std::invalid_argument for a row of zeros.
+  void read_directions(const States& states, size_t layer, size_t tokens, int threads, Stop& stop);
+
   const T* row(size_t token) const {
     return reinterpret_cast<const T*>(data_ + ptrdiff_t(token) * stride_);
   }
@@ -64,8 +68,12 @@ class Layer {
   size_t width_ = 0;
   double largest_ = 0, exact_scale_ = 1;
   Buffer<float> widened_;
+  Buffer<double> directions_;
   std::vector<simd::RowSummary> summaries_;
 };
+
+template <>
+void Layer<double>::read_directions(const States&, size_t, size_t, int, Stop&);
 
 // Roughly, for a pass that touches each entry once or twice.
 constexpr double kNanosecondsPerEntryPass = 0.3;

@@ -19,10 +19,6 @@ constexpr float kErrorPerTerm = 0x1p-23f;  // of a sum
 constexpr float kRootSlack = 1.001f;       // for the square root of that sum, and a product or two
 // Centring, rotating and scaling each move a row by at most 2^-24 of its length per operation.
 constexpr float kRotationError = 0x1p-19f;
-// Lowering both norms by this makes norm + norm - 2 dot a lower bound despite its own rounding.
-constexpr double kNormMargin = 0x1p-20;
-// Adding this share of both norms turns that lower bound into an upper one.
-constexpr float kBoundWidth = 0x1p-18f;
 
 // The register tile: kTileVectors * kTileKeys accumulators, plus operands, fill the registers.
 #if defined(__AVX512F__)
@@ -79,11 +75,11 @@ Quantised quantise(float* rotated, size_t width, void* out) {
 }
 
 template <class Format>
-void pack(const void* rows, size_t count, size_t width, void* packed) {
+void pack(const void* rows, const int32_t* chosen, size_t width, void* packed) {
   using Bytes = Vec<uint8_t, kWord>;
   const size_t words = row_bytes<Format>(width) / kWord;
   for (size_t lane = 0; lane < kPanel; ++lane) {
-    const size_t row = smaller(lane, count - 1);  // spare lanes repeat the last row
+    const size_t row = size_t(chosen[lane]);
     const size_t tile = lane / kTileLanes;
     const char* from = static_cast<const char*>(rows) + kWord * words * row;
     char* to = static_cast<char*>(packed) + kWord * (tile * kTileLanes * words + lane % kTileLanes);
@@ -174,18 +170,27 @@ SL_INLINE Hit* test_key(Panel& panel, size_t base, size_t key, Quantised info, c
 
 // Raises the bounds of the tile's queries that come after `key`.
 SL_INLINE void raise_bounds(Panel& panel, size_t base, size_t key, float gap) {
-  Ints lanes;
-  for (size_t lane = 0; lane < kFloats; ++lane) lanes[lane] = int32_t(lane);
   for (size_t at = base; at < base + kTileLanes; at += kFloats) {
     const Floats bound = load<Floats>(panel.bound + at);
-    const auto is_later = lanes + int32_t(panel.first + at) > int32_t(key);
+    const auto is_later = load<Ints>(panel.rows + at) > int32_t(key);
     store(panel.bound + at, is_later ? larger(bound, Floats{} + gap) : bound);
   }
 }
 
+// The lanes whose queries come after `key`.
+SL_INLINE uint64_t lanes_after(const Panel& panel, size_t key) {
+  if (int32_t(key) < panel.rows[0]) return ~uint64_t{0};
+  Ints earlier = {};
+  for (size_t at = 0; at < kPanel; at += kFloats)
+    earlier -= load<Ints>(panel.rows + at) <= int32_t(key);
+  return ~uint64_t{1} << (lane_sum(earlier) - 1);
+}
+
 template <class Format>
-size_t scan(Panel& panel, const void* rows, const Quantised* info, size_t width, size_t begin,
-            size_t end, const float* gaps, Hit* hits) {
+size_t scan(Panel& panel, const void* rows, const Quantised* info, size_t width, Keys range,
+            Hit* hits) {
+  auto [begin, end, wanted, gaps] = range;
+  const bool wants_later_keys = wanted == Wanted::kWithinBound;
   const size_t bytes = row_bytes<Format>(width);
   const uint64_t present = ~uint64_t{0} >> (kPanel - panel.count);
   Hit* next = hits;
@@ -196,18 +201,18 @@ size_t scan(Panel& panel, const void* rows, const Quantised* info, size_t width,
       keys[r] = static_cast<const char*>(rows) + (end - 1 - smaller(r, count - 1)) * bytes;
     }
     for (size_t base = 0; base < panel.count; base += kTileLanes) {
-      if (end - count + 1 >= panel.first + base + kTileLanes) continue;  // above the diagonal
+      const bool is_above_diagonal = int32_t(end - count) >= panel.rows[base + kTileLanes - 1];
+      if (is_above_diagonal && !wants_later_keys) continue;
       Tile dots;
       dot_tile<Format>(static_cast<const char*>(panel.packed) + base * bytes, keys, bytes, dots);
       for (size_t r = 0; r < count; ++r) {
         const size_t key = end - 1 - r;
-        const uint64_t later =
-            key < panel.first ? present : present & (~uint64_t{1} << (key - panel.first));
-        if (gaps) {
-          raise_bounds(panel, base, key, gaps[key]);
-          next = test_key<Format, false>(panel, base, key, info[key], dots[r], later, next);
-        } else {
+        const uint64_t later = wants_later_keys ? present : present & lanes_after(panel, key);
+        if (wanted == Wanted::kNearestEarlier) {
           next = test_key<Format, true>(panel, base, key, info[key], dots[r], later, next);
+        } else {
+          if (wanted == Wanted::kWithinGaps) raise_bounds(panel, base, key, gaps[key]);
+          next = test_key<Format, false>(panel, base, key, info[key], dots[r], later, next);
         }
       }
     }

@@ -34,6 +34,10 @@ struct RowOps {
 constexpr size_t kPanel = 64;  // queries scanned together, one in each lane
 // Multiplying a bound by this covers the float32 rounding of the few operations that made it.
 constexpr float kSlack = 1 + 0x1p-18f;
+// Lowering both norms by this makes norm + norm - 2 dot a lower bound despite its own rounding.
+constexpr double kNormMargin = 0x1p-20;
+// Adding this share of both norms turns that lower bound into an upper one.
+constexpr float kBoundWidth = 0x1p-18f;
 
 // A row is approximated by step * (its integers).
 struct Quantised {
@@ -47,9 +51,23 @@ struct Panel {
   alignas(64) float step[kPanel];
   alignas(64) float norm[kPanel];
   alignas(64) float error[kPanel];
-  alignas(64) float bound[kPanel];  // upper bound on the distance to the nearest key so far
+  alignas(64) float bound[kPanel];   // upper bound on the distance to the nearest key so far
+  alignas(64) int32_t rows[kPanel];  // of the queries, ascending. Spare lanes repeat the last
   const void* packed;
-  size_t first, count;  // the queries' rows
+  size_t count;
+};
+
+// Which keys a scan writes for a query.
+enum class Wanted {
+  kNearestEarlier,  // each earlier one that may be the nearest. It tightens the bound
+  kWithinGaps,      // each earlier one within the bound, which it raises to gaps[key] at each
+  kWithinBound,     // each one within the bound
+};
+
+struct Keys {
+  size_t begin, end;
+  Wanted wanted;
+  const float* gaps;
 };
 
 struct Hit {
@@ -61,14 +79,46 @@ struct Filter {
   size_t block_bytes;  // for kRotationBlock integers; 0 if this instruction set lacks the filter
   // Overwrites `rotated`.
   Quantised (*quantise)(float* rotated, size_t width, void* out);
-  // Interleaves `count` rows into kPanel lanes.
-  void (*pack)(const void* rows, size_t count, size_t width, void* packed);
-  // Visits keys end - 1 down to begin, tightens the panel's bounds, and writes each earlier key
-  // that may still be a query's nearest. `hits` needs room for kPanel * (end - begin).
-  // With `gaps`, a bound is instead raised to gaps[key] at each earlier key, and every key that
-  // may lie within it is written.
-  size_t (*scan)(Panel& panel, const void* rows, const Quantised* info, size_t width, size_t begin,
-                 size_t end, const float* gaps, Hit* hits);
+  // Interleaves the `chosen` kPanel rows.
+  void (*pack)(const void* rows, const int32_t* chosen, size_t width, void* packed);
+  // Visits the keys from the last to the first. `hits` needs room for kPanel for each.
+  size_t (*scan)(Panel& panel, const void* rows, const Quantised* info, size_t width, Keys keys,
+                 Hit* hits);
+};
+
+// ---- Searching a kd-tree ----
+
+constexpr size_t kLeafPoints = 16;  // searched together, one in each lane
+constexpr size_t kWidestKdTree = 15;
+
+// Numbers that vectors compare are kept as doubles. The left child is the next node.
+struct KdNode {
+  uint32_t first_leaf, end_leaf;
+  uint32_t right, axis;
+  double split;
+  double component;  // of all its points, or -1
+  double least_core;
+};
+
+// The last leaf may be filled up with copies of its last point.
+struct KdView {
+  const KdNode* nodes;
+  const double* boxes;        // [nodes, lowest and highest, width]
+  const double* coordinates;  // [leaves, width, kLeafPoints]
+  // By point. A name is unique, and ranks points that tie.
+  const double *copies, *cores, *components, *names;
+  size_t points, width;
+};
+
+// Distances are squared, and summed as RowOps::squared_distance sums them.
+struct KdOps {
+  // Fills nearest [k, kLeafPoints] with the k least distances from each point of a leaf, ascending.
+  // Returns how many distances that took.
+  size_t (*nearest)(const KdView& tree, size_t leaf, size_t k, double* nearest);
+  // An edge costs the largest of its distance and its two cores. For each point of a leaf, finds
+  // the cheapest edge to another component that costs at most `costs`, and writes that cost and the
+  // name of its other end. If there is none, the name is infinite.
+  void (*cheapest_edges)(const KdView& tree, size_t leaf, double* costs, double* names);
 };
 
 // ---- Tree edit distance ----
@@ -178,8 +228,10 @@ struct BestEdge {
 template <class T>
 struct ScoreOps {
   BestEdge (*best_in_row)(const T* incoming, size_t n, Skipped skipped);
-  // Offers the edges from head skipped.a to each column. Returns whether any is NaN or +inf.
-  bool (*update_columns)(const T* outgoing, size_t n, Skipped skipped, T* best, T* heads);
+  // Offers the edges from `count` heads, from skipped.a on, to each column. Their rows lie `stride`
+  // apart. Returns whether any is NaN or +inf.
+  bool (*update_columns)(const T* outgoing, ptrdiff_t stride, size_t count, size_t n,
+                         Skipped skipped, T* best, T* heads);
   // into = max(into - into_offset, row * scale - offset), passing over NaN in `row`.
   void (*absorb)(double* into, double into_offset, const T* row, double scale, double offset,
                  size_t n);
@@ -229,6 +281,7 @@ struct Kernels {
   RowOps<float> rows32;
   RowOps<double> rows64;
   Filter int8, int16;
+  KdOps kd;
   EditOps edit;
   Align align;
   FindCrossings find_crossings;

@@ -97,17 +97,29 @@ BestEdge best_in_row(const T* row, size_t n, Skipped skipped) {
   return edge;
 }
 
+// After the first rows, few scores reach their column's best. So a vector of columns is first only
+// compared with that, in all the rows.
 template <class T, size_t kLanes = kBytes / sizeof(T)>
-bool update_columns(const T* row, size_t n, Skipped skipped, T* best, T* heads) {
+bool update_columns(const T* rows, ptrdiff_t stride, size_t count, size_t n, Skipped skipped,
+                    T* best, T* heads) {
   if constexpr (kLanes > 1) {
-    if (n < kLanes) return update_columns<T, kLanes / 2>(row, n, skipped, best, heads);
+    if (n < kLanes)
+      return update_columns<T, kLanes / 2>(rows, stride, count, n, skipped, best, heads);
   }
   using V = Vec<T, kLanes>;
   ScoreLanes<T, kLanes> lanes;
-  const auto update = [&](size_t at, V old_best, V old_heads) {
-    const V scores = lanes.read(row, at, skipped);
-    store(heads + at, scores >= old_best ? V{} + T(skipped.a) : old_heads);
-    store(best + at, larger(old_best, scores));
+  const auto update = [&](size_t at, V top, V chosen) {
+    auto is_below = ~(V{} < V{});
+    for (size_t r = 0; r < count; ++r) is_below &= load<V>(rows + ptrdiff_t(r) * stride + at) < top;
+    if (lane_sum(~is_below) == 0) return;
+    for (size_t r = 0; r < count; ++r) {
+      const int32_t head = skipped.a + int32_t(r);
+      const V scores = lanes.read(rows + ptrdiff_t(r) * stride, at, {head, skipped.b});
+      chosen = scores >= top ? V{} + T(head) : chosen;
+      top = larger(top, scores);
+    }
+    store(heads + at, chosen);
+    store(best + at, top);
   };
   // Read before the loop stores to it: a load that overlaps a pending store would stall.
   const V tail_best = load<V>(best + n - kLanes);

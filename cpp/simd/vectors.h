@@ -116,5 +116,17 @@ SL_INLINE uint32_t at_most(Floats a, Floats b) {
 #endif
 }
 
+SL_INLINE bool any_at_most(Doubles a, Doubles b) {
+#if defined(__AVX512F__)
+  return _mm512_cmp_pd_mask(a, b, _CMP_LE_OQ) != 0;
+#elif defined(__AVX2__)
+  return _mm256_movemask_pd(Doubles(a <= b)) != 0;
+#elif defined(__SSE2__)
+  return _mm_movemask_pd(Doubles(a <= b)) != 0;
+#else
+  return lane_sum(a <= b) != 0;
+#endif
+}
+
 }  // namespace
 }  // namespace sl::simd

@@ -4,8 +4,7 @@
 #include <limits>
 #include <stdexcept>
 
-#include "simd/dispatch.h"
-#include "spanning_tree/edge.h"
+#include "spanning_tree/prim.h"
 
 namespace sl {
 namespace {
@@ -24,59 +23,37 @@ class Prim {
         // A symmetric matrix may as well be read by its columns, if those are contiguous.
         stride_(graphs.dependent_stride == 1 ? graphs.head_stride : graphs.dependent_stride),
         sign_(T(sign)),
-        stop_(stop),
-        ops_(simd::variant_for<T>(simd::kernels().prim32, simd::kernels().prim64)) {}
+        stop_(stop) {}
 
   double solve(size_t graph, int32_t n, int32_t* heads) {
     std::fill_n(heads, graphs_.nodes, -1);
     graph_ = graph;
     n_ = n;
     data_ = graphs_.data + ptrdiff_t(graph) * graphs_.graph_stride;
-    costs_.assign(n, kNoEdge);
-    from_.assign(n, 0);
+    steps_.reset(n);
     sizes_.clear();
     double total = 0;
     uint32_t asymmetry = 0;
-    T least = kNoEdge;
     for (int32_t step = 0; step < n; ++step) {
       stop_.check_every(kRowsPerPoll, step);
-      const int32_t node = next_node(least);
-      heads[node] = least == kNoEdge ? node : int32_t(from_[node]);
-      if (heads[node] != node) {
-        total += sign_ * least;
-        sizes_.push_back(std::abs(least));
+      const auto [node, head, cost] = steps_.take();
+      heads[node] = head;
+      if (head != node) {
+        total += sign_ * cost;
+        sizes_.push_back(std::abs(cost));
       }
-      costs_[node] = kInTree;
-      const simd::Relaxed found =
-          ops_.relax(row(node), sign_, node, {costs_.data(), from_.data(), size_t(n)});
+      const simd::Relaxed found = steps_.offer(node, row(node), sign_);
       if (found.invalid) check_row(node);
       asymmetry ^= found.hash;
-      least = T(found.least);
     }
     if (asymmetry != 0) check_symmetry();
     return total;
   }
 
  private:
-  static constexpr T kNoEdge = std::numeric_limits<T>::infinity();
-  static constexpr T kInTree = std::numeric_limits<T>::quiet_NaN();
+  static constexpr T kNoEdge = PrimSteps<T>::kNoEdge;
 
   const T* row(int32_t node) const { return data_ + node * stride_; }
-
-  // The node at the end of the first edge of this cost. With no edge, the lowest node that is left.
-  int32_t next_node(T cost) const {
-    const auto find_from = [&](int32_t start) {
-      return int32_t(ops_.find(costs_.data(), cost, start, n_));
-    };
-    const auto edge_of = [&](int32_t node) { return Edge(cost, int32_t(from_[node]), node); };
-    int32_t best = find_from(0);
-    if (cost == kNoEdge) return best;
-    for (int32_t node = best + 1; node < n_; ++node) {
-      if (!(costs_[node] == cost)) node = find_from(node);
-      if (node < n_ && edge_of(node) < edge_of(best)) best = node;
-    }
-    return best;
-  }
 
   BadWeight bad_weight(int32_t a, int32_t b, bool is_asymmetric) const {
     if (graphs_.dependent_stride != 1) std::swap(a, b);
@@ -116,11 +93,11 @@ class Prim {
   const ptrdiff_t stride_;
   const T sign_;
   Stop& stop_;
-  const simd::PrimOps<T>& ops_;
+  PrimSteps<T> steps_;
   const T* data_ = nullptr;
   size_t graph_ = 0;
   int32_t n_ = 0;
-  std::vector<T> costs_, from_, sizes_;
+  std::vector<T> sizes_;
 };
 
 }  // namespace

@@ -21,6 +21,12 @@ struct Edge {
   int32_t low, high;
 };
 
+// The tree of the first of each group of identical points. Costs are squared distances.
+struct PointTree {
+  std::vector<Edge> edges;
+  std::vector<double> cores;  // by token, for those first points
+};
+
 // Roots each tree of a forest at its lowest node. Fills heads [nodes] and, unless null, the cost of
 // each node's edge to its head, which is 0 for a root.
 void root_forest(const std::vector<Edge>& forest, size_t nodes, int32_t* heads, double* costs);

@@ -1,15 +1,15 @@
-// Minimum spanning trees of points in many dimensions, rooted at point 0, with no n x n matrix.
+// Minimum spanning trees of points, rooted at point 0, with no n x n matrix.
 //
 // Exact as forward_tree.h is: edges are ranked by squared differences summed in float64, with the
-// tie rule of edge.h, and the same integer filter only rules pairs out.
+// tie rule of edge.h. Under the cosine, each point is first divided by its length, in float64, and
+// a distance is half the squared one.
 //
-// No edge of the tree is longer than the longest edge between its ends in any other spanning tree.
-// A good one is had cheaply: the tree of a random sample, found in the same way, with every other
-// point hung from a near member. That leaves a few pairs per point (Karger, Klein and Tarjan 1995).
-// With the points in that tree's single-linkage order, the longest edge between two of them is the
-// widest gap between their places, which one scan over all pairs keeps up with.
+// An edge costs its mutual reachability (Campello et al. 2013): the largest of its distance and its
+// two ends' *cores*. A point's core is the distance to its `min_samples`-th nearest point, counting
+// itself, so with 1 the tree is the plain one.
 //
-// O(n^2 d) time and O(n d) memory.
+// Identical points are compared once. In few dimensions kd_boruvka.h finds the tree, and otherwise
+// filtered_tree.h.
 #pragma once
 
 #include <cstdint>
@@ -18,8 +18,13 @@
 
 namespace sl {
 
-// The arguments are those of forward_trees, and `distances` is not null.
-void euclidean_trees(const States& states, const int64_t* lengths, int32_t* heads,
-                     double* distances, int threads, Stop& stop);
+struct PointDistance {
+  bool is_cosine;
+  size_t min_samples;  // at most the length of any item that has points
+};
+
+// The other arguments are those of forward_trees, and `distances` is not null.
+void euclidean_trees(const States& states, const int64_t* lengths, PointDistance distance,
+                     int32_t* heads, double* distances, int threads, Stop& stop);
 
 }  // namespace sl

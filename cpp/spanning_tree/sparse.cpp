@@ -1,9 +1,13 @@
 #include "spanning_tree/sparse.h"
 
+#include <array>
+#include <cstring>
 #include <limits>
+#include <tuple>
 
-#include "spanning_tree/edge.h"
+#include "support/buffer.h"
 #include "support/disjoint_sets.h"
+#include "support/span.h"
 
 namespace sl {
 namespace {
@@ -11,20 +15,12 @@ namespace {
 constexpr size_t kEdgesPerPoll = 1 << 18;
 constexpr size_t kCheapEdgesPerNode = 2;
 constexpr size_t kSampledCosts = 1024;
-constexpr int32_t kNone = -1;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
-// An edge between two trees of the forest so far.
-struct Link {
-  double cost = kInfinity;
-  int32_t place = kNone;
-  int32_t a = 0, b = 0;
-};
 
 // About the cost up to which there are kCheapEdgesPerNode edges for each node.
 double highest_cheap_cost(const EdgeList& edges) {
   const size_t wanted = kCheapEdgesPerNode * edges.nodes;
-  if (edges.count <= wanted) return kInfinity;
+  if (edges.count <= std::max(wanted, kSampledCosts)) return kInfinity;
   std::vector<double> sample;
   for (size_t e = 0; e < edges.count; e += edges.count / kSampledCosts + 1) {
     if (edges.heads[e] != edges.dependents[e]) sample.push_back(edges.scores[e]);
@@ -35,90 +31,120 @@ double highest_cheap_cost(const EdgeList& edges) {
   return *quantile;
 }
 
-class Boruvka {
+// Sorts edges by one 32-bit word after another: two of the cost, and then any of the nodes.
+class EdgeSorter {
  public:
-  Boruvka(const EdgeList& edges, Ties ties, Stop& stop) : edges_(edges), ties_(ties), stop_(stop) {
-    links_.reserve(edges.count);
-  }
+  struct Item {
+    uint32_t word;
+    int32_t place;
+  };
 
-  // Grows the forest by those edges whose cost `is_wanted`. They cost more than any before them.
-  template <class IsWanted>
-  void add_edges(IsWanted is_wanted) {
-    DisjointSets trees(edges_.nodes);
-    for (int32_t e : forest) trees.join(edges_.heads[e], edges_.dependents[e]);
-    std::vector<int32_t> tree_of(edges_.nodes);
-    for (int32_t node = 0; size_t(node) < edges_.nodes; ++node) tree_of[node] = trees.leader(node);
-    cheapest_.assign(edges_.nodes, {});
-    for (size_t e = 0; e < edges_.count; ++e) {
-      stop_.check_every(kEdgesPerPoll, e);
-      if (!is_wanted(edges_.scores[e])) continue;
-      keep({edges_.scores[e], int32_t(e), tree_of[edges_.heads[e]], tree_of[edges_.dependents[e]]});
+  EdgeSorter(const EdgeList& edges, Ties ties, Stop& stop)
+      : edges_(edges), words_(ties == Ties::kByNodes ? 4 : 2), stop_(stop) {}
+
+  // It is stable. The depth of the recursion is the number of words.
+  void sort(Span<Item> items, int word = 0) {
+    for (size_t at = 0; at < items.size; ++at) {
+      stop_.check_every(kEdgesPerPoll, at);
+      items[at].word = word_of(items[at].place, word);
     }
-    while (count_ > 0) join_by_cheapest_links();
+    const auto by_word = [](Item a, Item b) { return a.word < b.word; };
+    if (items.size <= kFewItems) {
+      std::sort(items.begin(), items.end(), [](Item a, Item b) {
+        return std::tie(a.word, a.place) < std::tie(b.word, b.place);
+      });
+    } else if (!std::is_sorted(items.begin(), items.end(), by_word)) {
+      radix_sort(items);
+    }
+    for (size_t first = 0, end = 0; word + 1 < words_ && first < items.size; first = end) {
+      stop_.check_every(kEdgesPerPoll, first);
+      while (end < items.size && items[end].word == items[first].word) ++end;
+      if (end - first > 1) sort({items.data + first, end - first}, word + 1);
+    }
   }
-
-  std::vector<int32_t> forest;
 
  private:
-  bool wins_tie(int32_t place, int32_t rival) const {
-    if (rival == kNone) return true;
-    if (ties_ == Ties::kByNodes) {
-      const Edge own(0, edges_.heads[place], edges_.dependents[place]);
-      const Edge other(0, edges_.heads[rival], edges_.dependents[rival]);
-      if (own < other || other < own) return own < other;
-    }
-    return place < rival;
+  static constexpr size_t kFewItems = 128;
+  static constexpr int kDigitBits = 8;
+
+  uint32_t word_of(int32_t place, int word) const {
+    if (word == 2) return uint32_t(std::min(edges_.heads[place], edges_.dependents[place]));
+    if (word == 3) return uint32_t(std::max(edges_.heads[place], edges_.dependents[place]));
+    // As integers, these bits rank as the costs do. Adding zero turns -0.0 into 0.0.
+    const double cost = edges_.scores[place] + 0.0;
+    uint64_t bits;
+    std::memcpy(&bits, &cost, sizeof bits);
+    bits ^= uint64_t(int64_t(bits) >> 63) | uint64_t{1} << 63;
+    return uint32_t(word == 0 ? bits >> 32 : bits);
   }
 
-  void keep(Link link) {
-    if (link.a == link.b) return;
-    links_.data()[count_++] = link;
-    for (int32_t tree : {link.a, link.b}) {
-      Link& best = cheapest_[tree];
-      if (link.cost > best.cost) continue;
-      if (link.cost < best.cost || wins_tie(link.place, best.place)) best = link;
+  void radix_sort(Span<Item> items) {
+    Item* from = items.data;
+    Item* to = spare_.reserve(items.size);
+    for (int shift = 0; shift < 32; shift += kDigitBits) {
+      std::array<uint32_t, 1 << kDigitBits> starts = {};
+      const auto digit = [&](Item item) { return uint8_t(item.word >> shift); };
+      for (const Item item : Span<Item>{from, items.size}) ++starts[digit(item)];
+      if (starts[digit(from[0])] == items.size) continue;
+      std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), 0u);
+      for (size_t at = 0; at < items.size; ++at) {
+        stop_.check_every(kEdgesPerPoll, at);
+        to[starts[digit(from[at])]++] = from[at];
+      }
+      std::swap(from, to);
     }
-  }
-
-  void join_by_cheapest_links() {
-    DisjointSets joined(cheapest_.size());
-    for (const Link& link : cheapest_) {
-      if (link.place != kNone && joined.join(link.a, link.b)) forest.push_back(link.place);
-    }
-    // The new trees are numbered densely, which keeps their table in the cache.
-    std::vector<int32_t> number(cheapest_.size());
-    int32_t trees = 0;
-    for (int32_t tree = 0; size_t(tree) < cheapest_.size(); ++tree) {
-      if (cheapest_[tree].place == kNone) continue;  // no link touches it
-      const int32_t leader = joined.leader(tree);
-      number[tree] = leader == tree ? trees++ : number[leader];
-    }
-    cheapest_.assign(trees, {});
-    const size_t earlier_count = count_;
-    count_ = 0;
-    for (size_t e = 0; e < earlier_count; ++e) {
-      stop_.check_every(kEdgesPerPoll, e);
-      const Link& link = links_.data()[e];
-      keep({link.cost, link.place, number[link.a], number[link.b]});
-    }
+    if (from != items.data) std::copy_n(from, items.size, items.data);
   }
 
   const EdgeList& edges_;
-  const Ties ties_;
+  const int words_;
   Stop& stop_;
-  std::vector<Link> cheapest_;  // by tree
-  Buffer<Link> links_;
-  size_t count_ = 0;
+  Buffer<Item> spare_;
 };
 
 }  // namespace
 
 std::vector<int32_t> sparse_spanning_forest(const EdgeList& edges, Ties ties, Stop& stop) {
+  DisjointSets trees(edges.nodes);
+  std::vector<int32_t> forest;
+  forest.reserve(std::min(edges.nodes, edges.count));
+  const auto take_in_order = [&](size_t count, auto place_at) {
+    for (size_t at = 0; at < count && forest.size() + 1 < edges.nodes; ++at) {
+      stop.check_every(kEdgesPerPoll, at);
+      const int32_t place = place_at(at);
+      if (trees.join(edges.heads[place], edges.dependents[place])) forest.push_back(place);
+    }
+  };
+  const auto is_out_of_order = [](double cost, double next) { return !(cost <= next); };
+  const double* end = edges.scores + edges.count;
+  if (ties == Ties::kAsListed && std::adjacent_find(edges.scores, end, is_out_of_order) == end) {
+    take_in_order(edges.count, [](size_t at) { return int32_t(at); });
+    return forest;
+  }
+
   const double limit = highest_cheap_cost(edges);
-  Boruvka solver(edges, ties, stop);
-  solver.add_edges([&](double cost) { return cost <= limit; });
-  if (limit < kInfinity) solver.add_edges([&](double cost) { return cost > limit; });
-  return std::move(solver.forest);
+  EdgeSorter sorter(edges, ties, stop);
+  Buffer<EdgeSorter::Item> buffer;
+  EdgeSorter::Item* items = buffer.reserve(edges.count + 1);
+  const auto take_those = [&](auto is_wanted) {
+    size_t count = 0;
+    for (size_t place = 0; place < edges.count; ++place) {
+      stop.check_every(kEdgesPerPoll, place);
+      items[count].place = int32_t(place);
+      count += is_wanted(place) ? 1 : 0;
+    }
+    sorter.sort({items, count});
+    take_in_order(count, [&](size_t at) { return items[at].place; });
+  };
+  take_those([&](size_t place) { return edges.scores[place] <= limit; });
+  if (limit == kInfinity || forest.size() + 1 == edges.nodes) return forest;
+  // The cheap edges now all lie within a tree.
+  std::vector<int32_t> tree_of(edges.nodes);
+  for (int32_t node = 0; size_t(node) < edges.nodes; ++node) tree_of[node] = trees.leader(node);
+  take_those([&](size_t place) {
+    return tree_of[edges.heads[place]] != tree_of[edges.dependents[place]];
+  });
+  return forest;
 }
 
 }  // namespace sl

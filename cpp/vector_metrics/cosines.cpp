@@ -8,17 +8,6 @@ namespace {
 
 constexpr size_t kTokensPerTask = 32;
 
-// Copies a row, at a scale at which its squares neither overflow nor underflow.
-void read_direction(RowReader& reader, size_t layer, size_t token, size_t width, double* out) {
-  reader.visit(layer, token, [&](const auto* row) {
-    double scale = 1;
-    if constexpr (sizeof(*row) == sizeof(double)) {
-      scale = scale_below_one<double>(largest_magnitude(row, width));
-    }
-    for (size_t k = 0; k < width; ++k) out[k] = row[k] * scale;
-  });
-}
-
 // One thread's share of the cosines between the layers' states of each token.
 class TokenCosines {
  public:

@@ -35,14 +35,11 @@ from structlens_fast.trees.edit import (
 )
 from structlens_fast.trees.forward import forward_trees
 from structlens_fast.trees.nested import Tree
+from structlens_fast.trees.points import euclidean_mst, single_linkage
 from structlens_fast.trees.search import tree_edit_join, tree_edit_nearest
 from structlens_fast.trees.subtrees import Subtree, count_frequent_subtrees, frequent_subtrees
 from structlens_fast.trees.teds import teds
-from structlens_fast.trees.undirected import (
-    euclidean_mst,
-    maximum_spanning_tree,
-    minimum_spanning_tree,
-)
+from structlens_fast.trees.undirected import maximum_spanning_tree, minimum_spanning_tree
 
 if TYPE_CHECKING:
     from structlens_fast.analysis.run import analyze as analyze
@@ -118,6 +115,7 @@ __all__ = [
     "prediction_depth",
     "prompts_of",
     "read_corpus",
+    "single_linkage",
     "teds",
     "tree_edit_cdist",
     "tree_edit_distance",

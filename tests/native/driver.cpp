@@ -6,6 +6,7 @@
 
 #include "arborescence/arborescence.h"
 #include "forward_tree/forward_tree.h"
+#include "spanning_tree/euclidean.h"
 #include "tree_edit/distances.h"
 #include "vector_metrics/vector_metrics.h"
 
@@ -47,6 +48,9 @@ void run_on_matrix(const std::string& job, int64_t n, int64_t m, sl::Stop& stop)
   }
   if (job == "forward") {
     sl::forward_trees(states, &n, heads.data(), nullptr, 2, stop);
+  } else if (job == "reachability") {
+    std::vector<double> distances(n);
+    sl::euclidean_trees(states, &n, {false, 3}, heads.data(), distances.data(), 2, stop);
   } else {
     const bool by_head = job == "by-head";
     const sl::Graphs<T> graph{values.data(), 1, size_t(n), 0, by_head ? n : 1, by_head ? 1 : n};

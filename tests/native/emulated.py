@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from tests.layers.test_similarity import cka
-from tests.references import arborescence, trees
+from tests.references import arborescence, trees, undirected
 from tests.trees.test_edit import EXPECTED, TREES
-from tests.trees.test_forward import HARD
+from tests.trees.test_forward import CLUSTERED, HARD
 
 ROOT = Path(__file__).parents[2]
 BUILDS = {"x86_64": "build/wheels/linux-64", "aarch64": "build/aarch64"}
@@ -39,6 +39,10 @@ def jobs(rng):
 
             yield line("by-head", s.itemsize, n, n, s), optimal
             yield line("by-dependent", s.itemsize, n, n, s.T), optimal
+    for width in (3, 24):  # in a kd-tree, and through the filter
+        x = CLUSTERED["tight"](rng)[:300, :width]
+        costs = undirected.reachability(undirected.squared_distances(x), 3)
+        yield line("reachability", 8, *x.shape, x), undirected.kruskal(costs).__eq__
     for tokens in (50, 520):  # in float64, and in float32
         x = rng.normal(size=(2, tokens, 20)).cumsum(axis=0)
         billionths = pytest.approx([1e9 * cka(*x)], abs=1000)

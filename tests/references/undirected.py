@@ -33,6 +33,16 @@ def squared_distances(points):
     return np.array([((points - point) ** 2).sum(1) for point in points])
 
 
+def reachability(distances, min_samples):
+    cores = np.sort(distances, axis=1)[:, min_samples - 1]
+    return np.maximum(distances, np.maximum.outer(cores, cores))
+
+
+def directions(points):
+    points = np.ascontiguousarray(points, np.float64)
+    return points / np.sqrt((points * points).sum(1, keepdims=True))
+
+
 def is_projective(heads):
     """No two edges cross, if each root has one from the left of all nodes."""
     spans = [(-1, v) if head == v else sorted((head, v)) for v, head in enumerate(heads)]

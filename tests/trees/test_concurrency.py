@@ -152,16 +152,19 @@ def long_jobs():
         "teds": lambda: sl.teds(*tables),
         "forward": lambda: sl.forward_trees(window(line, 256), threads=2),
         "euclidean": lambda: sl.euclidean_mst(window(line, 256), threads=2),
+        "cores": lambda: sl.euclidean_mst(window(line, 256), min_samples=9, threads=2),
+        "kd-tree": lambda: sl.euclidean_mst(window(line, 5), min_samples=400, threads=2),
+        "precomputed": lambda: _core.tree_of_distances(window(line, 10**5), 10**5, 1, 1),
         "prim": lambda: sl.minimum_spanning_tree(window(line, 100_000)[:100_000]),
         "projective": lambda: sl.max_arborescence(window(line, 3000)[:3000], projective=True),
         "arborescence": lambda: sl.max_arborescence(window(line, 100_000)[:100_000]),
         "zhang-shasha": lambda: sl.tree_edit_distance(*unrelated),
         "search": lambda: sl.tree_edit_distance(*shapes_alone),
-        "banded": lambda: sl.tree_edit_distance(*unrelated, costs=sl.EditCosts(), cutoff=90),
+        "banded": lambda: sl.tree_edit_distance(*unrelated, costs=sl.EditCosts(), cutoff=400),
         "join": lambda: sl.tree_edit_join(unrelated, cutoff=10**6),
         "nearest": lambda: sl.tree_edit_nearest(unrelated[:1], unrelated, k=2),
         "weighted": lambda: sl.tree_edit_distance(
-            zigzag(901), zigzag(899), costs=sl.EditCosts(0, 0)
+            zigzag(901), zigzag(899), labels_a="x" * 901, costs=sl.EditCosts()
         ),
         "mapping": lambda: sl.tree_edit_mapping(*unrelated),
         "top-down": lambda: sl.tree_edit_distance(star, star[1:], method="top-down"),
@@ -170,7 +173,7 @@ def long_jobs():
     }
 
 
-@pytest.mark.parametrize("kernel", [*long_jobs(), "sparse", "boruvka"])
+@pytest.mark.parametrize("kernel", [*long_jobs(), "sparse", "kruskal"])
 def test_ctrl_c_is_noticed_inside_the_kernel(kernel):
     """A kernel that polls runs the handler again and again; one that does not, once at its end."""
     job = long_jobs().get(kernel) or sparse_job(is_directed=kernel == "sparse")

@@ -48,10 +48,28 @@ HARD = {
 }
 
 
+def clusters(rng, shares, spreads, apart):
+    members = rng.choice(len(shares), 600, p=shares)
+    centres = apart * rng.normal(size=(len(shares), 24))
+    return centres[members] + np.array(spreads)[members, None] * rng.normal(size=(600, 24))
+
+
+#: Each has clusters that the filter centres one by one.
+CLUSTERED = {
+    "tight": lambda rng: clusters(rng, [0.25] * 4, [1] * 4, 3000),
+    "barely tight": lambda rng: clusters(rng, [0.4, 0.3, 0.3], [1, 1, 2], 800),
+    "uneven": lambda rng: clusters(rng, [0.7, 0.2, 0.1], [0.1, 1e-3, 500], 1000),
+    "beyond float32": lambda rng: clusters(rng, [0.5, 0.5], [1, 1], 1e7),
+    "one column": lambda rng: (
+        rng.normal(size=(600, 24)) + np.eye(24)[0] * 86_400 * rng.integers(2, size=(600, 1))
+    ),
+}
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("case", HARD)
+@pytest.mark.parametrize("case", HARD | CLUSTERED)
 def test_hard_cases_equal_the_reference(isa, rng, case, dtype):
-    check(HARD[case](rng).astype(dtype))
+    check((HARD | CLUSTERED)[case](rng).astype(dtype))
 
 
 @pytest.mark.parametrize("d", [1, 2, 7, 8, 9, 31, 63, 64, 65, 127, 129, 200, 577, 8192])

@@ -1,13 +1,10 @@
-from functools import cache
-
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
 import structlens_fast as sl
-from tests.references.undirected import kruskal, squared_distances
-from tests.trees.test_forward import HARD
+from tests.references.undirected import kruskal
 
 SIZES = [*range(1, 20), 31, 33, 67, 130]
 KINDS = {
@@ -101,36 +98,13 @@ def test_an_asymmetry_of_rounding_is_accepted(rng):
     assert sl.minimum_spanning_tree(rounded)[0].tolist() == kruskal(weights)
 
 
-@cache
-def hard_case(name, dtype):
-    points = HARD[name](np.random.default_rng(0)).astype(dtype)
-    squares = squared_distances(points)
-    return points, squares, kruskal(squares)
-
-
-@pytest.mark.parametrize("name", HARD)
-@pytest.mark.parametrize("dtype", ["f4", "f8"])
-def test_points_equal_kruskal(isa, name, dtype):
-    points, squares, wanted = hard_case(name, dtype)
-    for threads in (1, 3):
-        heads, distances = sl.euclidean_mst(points, threads=threads)
-        assert heads.tolist() == wanted
-        assert_array_equal(distances, np.sqrt(squares[range(len(heads)), heads]))
-
-
-def test_batches_of_clustered_and_repeated_points(isa, rng):
-    centres = 30 * rng.normal(size=(5, 70))
-    points = (centres[rng.integers(5, size=(24, 140))] + rng.normal(size=(24, 140, 70))).astype(
-        "f2"
-    )
-    points[:, 100:] = points[:, rng.integers(100, size=40)]
-    lengths = [0, 1, 2, 12, 13, 64, 65, 140, *rng.integers(141, size=16)]
-    heads, _ = sl.euclidean_mst(points, lengths=lengths, threads=2)
-    for rows, length, found in zip(points, lengths, heads.tolist(), strict=True):
-        wanted = kruskal(squared_distances(rows[:length])) if length else []
-        assert found == wanted + [-1] * (140 - length)
-
-
-def test_a_point_that_is_not_finite():
-    with pytest.raises(ValueError, match="token 1"):
-        sl.euclidean_mst([[0.0], [np.nan]])
+@pytest.mark.parametrize("values", [1, 3, 10**9])
+def test_more_edges_than_are_sorted_by_comparing(rng, values):
+    """Costs that differ only in their last bits, or not at all, are sorted word by word."""
+    n = 150
+    costs = rng.choice([-1, 0, 1], (n, n)) * (1 + rng.integers(values, size=(n, n)) * 2.0**-50)
+    for share in (0.01, 1):
+        is_stored = np.triu(rng.random((n, n)) < share, 1) | np.eye(n, k=1, dtype=bool)
+        matrix = sparse.coo_array((costs[is_stored], np.nonzero(is_stored)[::-1]), shape=(n, n))
+        wanted = kruskal(np.where(is_stored, costs, np.inf))
+        assert sl.minimum_spanning_tree(matrix)[0].tolist() == wanted

@@ -103,8 +103,9 @@ def _layers_of(sample: object) -> States:
     check_state_shape(layers[0])
     if _is_array(sample):
         return as_states(cast(ArrayLike, sample))
-    if all(is_tensor(layer) for layer in layers):  # which may be on several devices
-        return namespace(layers[0]).stack([layer.to(layers[0].device) for layer in layers])
+    tensors = [layer for layer in layers if is_tensor(layer)]
+    if len(tensors) == len(layers):  # which may be on several devices
+        return namespace(tensors[0]).stack([layer.to(tensors[0].device) for layer in tensors])
     return np.stack([as_array(layer, "states") for layer in layers])
 
 

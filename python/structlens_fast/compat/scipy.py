@@ -6,10 +6,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from structlens_fast._types import Floats
+from structlens_fast import _core
+from structlens_fast._arrays import as_array
+from structlens_fast._types import Floats, Heads
 from structlens_fast.trees import undirected
 from structlens_fast.trees.arborescence import as_square
-from structlens_fast.trees.sparse import Edges, edges_of, is_sparse
+from structlens_fast.trees.sparse import (
+    PADDED_FORMATS,
+    check_sparse_size,
+    is_sparse,
+    sorted_rows,
+)
 
 
 def minimum_spanning_tree(
@@ -20,21 +27,20 @@ def minimum_spanning_tree(
     Of an edge's two entries the smaller counts. In a dense matrix, zeros, NaN and infinities are no
     edges. `overwrite` is accepted, but the input is never written to.
     """
-    rows, columns, weights, nodes = (
-        _of_sparse(csgraph) if is_sparse(csgraph) else _of_dense(csgraph)
-    )
+    graph = csgraph if is_sparse(csgraph) else _of_dense(csgraph)
     kind = sparse.csr_matrix if isinstance(csgraph, sparse.spmatrix) else sparse.csr_array
-    forest = kind((weights, (rows, columns)), shape=(nodes, nodes))
-    forest.eliminate_zeros()
-    return forest
+    check_sparse_size(graph)
+    rows = graph.tocsr()
+    forest = None if graph.format in PADDED_FORMATS else _forest_of(rows)
+    if forest is None:
+        forest = _forest_of(sorted_rows(graph))
+    return kind(forest, shape=graph.shape)
 
 
-def _of_sparse(matrix: sparse.coo_array) -> Edges:
-    edges = edges_of(matrix, keeps_repeats=True)
-    if np.isnan(edges.scores[edges.heads != edges.dependents]).any():
-        raise ValueError("csgraph stores NaN as the weight of an edge")
-    chosen = undirected.kruskal_edges(edges)
-    return Edges(edges.heads[chosen], edges.dependents[chosen], edges.scores[chosen], edges.nodes)
+def _forest_of(rows: sparse.csr_array) -> tuple[Floats, Heads, Heads] | None:
+    """Find the forest's CSR arrays. None if the matrix is malformed, or its rows are unsorted."""
+    weights = as_array(rows.data, "csgraph").astype(np.float64, copy=False)
+    return _core.csr_spanning_forest(weights, rows.indices, rows.indptr)
 
 
 def _dense_weights(matrix: ArrayLike) -> Floats:
@@ -45,11 +51,11 @@ def _dense_weights(matrix: ArrayLike) -> Floats:
     return np.where(is_edge, array, np.inf)
 
 
-def _of_dense(matrix: ArrayLike) -> Edges:
+def _of_dense(matrix: ArrayLike) -> sparse.csr_array:
     weights = _dense_weights(matrix)
     heads, _ = undirected.minimum_spanning_tree(np.minimum(weights, weights.T))
     nodes = np.flatnonzero(heads != np.arange(len(heads)))
     low, high = np.sort([nodes, heads[nodes]], axis=0)
     is_upper = weights[low, high] <= weights[high, low]
     rows, columns = np.where(is_upper, [low, high], [high, low]).astype(np.int32)
-    return Edges(rows, columns, weights[rows, columns], len(heads))
+    return sparse.csr_array((weights[rows, columns], (rows, columns)), shape=weights.shape)

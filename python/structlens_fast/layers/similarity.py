@@ -143,7 +143,7 @@ class LayerComparison:
         if metric.summarise and metric.compare:
             one_token = np.ones((1, 1), bool)
             summaries = Layers(matrix[:, None, None], one_token, self._heads, self._threads)
-            matrix = metric.compare(summaries)[0]
+            matrix = np.asarray(metric.compare(summaries)[0])
         # Rounding must not show as asymmetry, or as a value past the ends of the range.
         matrix = np.clip((matrix + matrix.T) / 2, -1, 1)
         np.fill_diagonal(matrix, 1)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 import numpy as np
 
@@ -52,7 +52,7 @@ def linear_cka(layers: Layers) -> States:
         return _core.linear_cka(kernel_states(layers.states), layers.mask, layers.threads)
     from structlens_fast.gpu import vector_metrics
 
-    return vector_metrics.linear_cka(layers.states, layers.mask, layers.dtype)
+    return vector_metrics.linear_cka(cast("torch.Tensor", layers.states), layers.mask, layers.dtype)
 
 
 def mean_cosines(layers: Layers) -> States:
@@ -60,7 +60,9 @@ def mean_cosines(layers: Layers) -> States:
         return _core.mean_cosines(kernel_states(layers.states), layers.mask, layers.threads)
     from structlens_fast.gpu import vector_metrics
 
-    return vector_metrics.mean_cosines(layers.states, layers.mask, layers.dtype)
+    return vector_metrics.mean_cosines(
+        cast("torch.Tensor", layers.states), layers.mask, layers.dtype
+    )
 
 
 def root_aggregates(layers: Layers) -> States:
@@ -70,7 +72,7 @@ def root_aggregates(layers: Layers) -> States:
         return _core.sum_directions(kernel_states(layers.states), weights, layers.threads)
     from structlens_fast.gpu import vector_metrics
 
-    return vector_metrics.sum_directions(layers.states, weights)
+    return vector_metrics.sum_directions(cast("torch.Tensor", layers.states), weights)
 
 
 def _aggregate_weights(heads: Heads) -> Floats:

@@ -11,11 +11,13 @@ from structlens_fast._arrays import as_array
 from structlens_fast._types import Floats, Heads
 
 if TYPE_CHECKING:
-    from scipy.sparse import coo_array
+    from scipy.sparse import coo_array, csr_array
     from typing_extensions import TypeIs
 
 MAX_SPARSE_NODES = 50_000_000
 MAX_SPARSE_EDGES = 500_000_000
+#: These fill their diagonals and blocks up with zeros.
+PADDED_FORMATS = ("dia", "bsr")
 
 
 class Edges(NamedTuple):
@@ -38,11 +40,7 @@ def refuse_lengths(lengths: object) -> None:
         raise ValueError("a sparse matrix is one graph, and takes no lengths")
 
 
-def edges_of(matrix: coo_array, *, keeps_repeats: bool = False) -> Edges:
-    """List every stored entry as an edge. Repeated entries are added up, as in SciPy's matrices.
-
-    With `keeps_repeats`, those of a CSR or CSC matrix are parallel edges, as in SciPy's graphs.
-    """
+def check_sparse_size(matrix: coo_array | csr_array) -> None:
     shape = list(matrix.shape)
     if len(shape) != 2 or shape[0] != shape[1]:
         raise ValueError(f"sparse scores must be one square matrix, not shape {shape}")
@@ -51,15 +49,24 @@ def edges_of(matrix: coo_array, *, keeps_repeats: bool = False) -> Edges:
             f"sparse scores must have 1 to {MAX_SPARSE_NODES:,} nodes and at most "
             f"{MAX_SPARSE_EDGES:,} edges, not {shape[0]:,} and {matrix.nnz:,}"
         )
+
+
+def sorted_rows(matrix: coo_array | csr_array) -> csr_array:
+    """Copy a matrix to checked CSR, with each row in order, and without a format's padding."""
     rows = matrix.tocsr(copy=True)
     rows.check_format()  # SciPy lets its owner write any index
-    if keeps_repeats:
-        rows.sort_indices()
-    else:
-        rows.sum_duplicates()
-    if matrix.format in ("dia", "bsr"):  # which fill their diagonals and blocks up with zeros
+    rows.sort_indices()
+    if matrix.format in PADDED_FORMATS:
         rows.eliminate_zeros()
+    return rows
+
+
+def edges_of(matrix: coo_array) -> Edges:
+    """List every stored entry as an edge. Repeated entries are added up, as in SciPy's matrices."""
+    check_sparse_size(matrix)
+    rows = sorted_rows(matrix)
+    rows.sum_duplicates()
     entries = rows.tocoo(copy=False)
     scores = np.ascontiguousarray(as_array(entries.data, "scores"), np.float64)
     heads, dependents = (each.astype(np.int32, copy=False) for each in (entries.row, entries.col))
-    return Edges(heads, dependents, scores, shape[0])
+    return Edges(heads, dependents, scores, matrix.shape[0])

@@ -15,7 +15,7 @@ from structlens_fast._types import Heads, States
 from structlens_fast.trees.arborescence import as_square, max_arborescence
 from structlens_fast.trees.forward import forward_trees
 from structlens_fast.trees.heads import PADDING
-from structlens_fast.trees.undirected import euclidean_mst
+from structlens_fast.trees.points import euclidean_mst
 
 if TYPE_CHECKING:
     import torch

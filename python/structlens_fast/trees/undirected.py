@@ -1,4 +1,4 @@
-"""Minimum and maximum spanning trees of undirected graphs, and of points."""
+"""Minimum and maximum spanning trees of undirected graphs."""
 
 from __future__ import annotations
 
@@ -9,11 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from structlens_fast import _core
-from structlens_fast._arrays import as_lengths, as_states, position
+from structlens_fast._arrays import as_lengths
 from structlens_fast._checks import thread_count
 from structlens_fast._types import Array, Floats, Heads
 from structlens_fast.trees.arborescence import as_square, batch_item, kernel_scores
-from structlens_fast.trees.forward import check_state_shape, kernel_states, non_finite
 from structlens_fast.trees.sparse import Edges, edges_of, is_sparse, refuse_lengths
 
 # The kernels minimise a cost, which is the weight times one of these.
@@ -35,7 +34,7 @@ def minimum_spanning_tree(
         A symmetric matrix. +inf means no edge, as does a masked entry, and 0 is an edge. The
         diagonal is ignored. float32 and float64 are read in place, by Prim's algorithm, in O(n^2).
         In one SciPy sparse matrix, each stored entry is an edge, in either triangle. That takes
-        O(m log n), by Boruvka's algorithm.
+        about O(m), by Kruskal's algorithm.
     lengths : int array, optional
         Nodes in each graph, broadcast over the leading axes. The rest is padding, and not read.
     threads : int, optional
@@ -138,52 +137,4 @@ def kruskal_edges(edges: Edges) -> Heads:
 
     Ties go by place. Infinite scores are edges too, and none may be NaN.
     """
-    _, chosen = _core.sparse_spanning_forest(*edges, True)
-    return chosen[np.lexsort((chosen, edges.scores[chosen]))]
-
-
-def euclidean_mst(
-    points: ArrayLike, *, lengths: ArrayLike | None = None, threads: int | None = None
-) -> tuple[Heads, Floats]:
-    """Find the minimum spanning tree of points in many dimensions, with no n x n matrix.
-
-    The tree is exactly that of squared differences summed in float64, with the tie rule of
-    `minimum_spanning_tree`. It takes O(n^2 d), so in two or three dimensions a kd-tree library
-    such as quitefastmst is faster.
-
-    Parameters
-    ----------
-    points : array, shape [..., n, d]
-        Of any type that `forward_trees` takes. A tensor on an accelerator is copied to the CPU.
-    lengths, threads
-        As in `forward_trees`.
-
-    Returns
-    -------
-    heads : int32 array, shape [..., n]
-        Point 0 is the root, and padding is -1.
-    distances : float64 array, shape [..., n]
-        From each point to its head. 0 for the root and for padding.
-
-    Raises
-    ------
-    ValueError
-        For NaN or infinite coordinates.
-
-    Examples
-    --------
-    >>> heads, distances = sl.euclidean_mst([[0.0], [10.0], [1.0], [9.0]])
-    >>> heads.tolist(), distances.tolist()
-    ([0, 3, 0, 2], [0.0, 1.0, 1.0, 8.0])
-    """
-    states = as_states(points, "points")
-    check_state_shape(states)
-    batch = tuple(states.shape[:-2])
-    count, width = states.shape[-2:]
-    counts = as_lengths(lengths, batch, count)
-    rows = kernel_states(states.reshape(math.prod(batch), count, width))
-    try:
-        heads, distances = _core.euclidean_trees(rows, counts, thread_count(threads))
-    except _core.NonFiniteStateError as error:
-        raise non_finite(position(error.item, batch) if batch else None, error.token) from None
-    return heads.reshape(*batch, count), distances.reshape(*batch, count)
+    return _core.sparse_spanning_forest(*edges, True)[1]
