@@ -55,6 +55,7 @@ nav:
       - evaluation.md
       - lenses.md
       - trees.md
+      - clustering.md
       - edits.md
       - drop-ins.md
       - scaling.md
