@@ -44,10 +44,12 @@ void align(Alignment alignment, ptrdiff_t first, size_t count, ptrdiff_t directi
           const auto kind = load<Bytes>(down.kinds + at);
           const Bytes difference = (load<Bytes>(down.low_codes + at) ^ column.low_code) |
                                    (load<Bytes>(down.high_codes + at) ^ column.high_code);
-          const Bytes paired = difference == 0 ? larger(kind, column.if_equal) : Bytes{};
           const Bytes renamed = smaller(Bytes(kind & column.kind), column.if_renamed);
+          // GCC 12 cannot compile a masked maximum of bytes that are in memory, so both are masked.
+          const Bytes paired =
+              larger(difference == 0 ? kind : renamed, difference == 0 ? column.if_equal : Bytes{});
           const auto rise = load<Bytes>(alignment.rises + at);
-          const Bytes best = larger(larger(larger(paired, renamed), rise), column.gain);
+          const Bytes best = larger(larger(paired, rise), column.gain);
           store(alignment.rises + at, Bytes(best - column.gain));
           column.gain = best - rise;
         }

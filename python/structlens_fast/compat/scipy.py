@@ -34,6 +34,8 @@ def minimum_spanning_tree(
     forest = None if graph.format in PADDED_FORMATS else _forest_of(rows)
     if forest is None:
         forest = _forest_of(sorted_rows(graph))
+    if forest is None:
+        raise ValueError("csgraph is not a valid sparse matrix")
     return kind(forest, shape=graph.shape)
 
 
