@@ -1,8 +1,10 @@
-"""Score a pruned model beside its peers, on windows that are spread over each of some texts.
+"""Score pruned models beside their peers, on some texts and some files of questions.
 
-python -m benchmarks.pruning_quality MODEL FOLDER TEXT... --peer SLEB=1,6,9 --peer ShortGPT=1,3,4
+python -m benchmarks.pruning_quality MODEL --pruned smaller --peer SLEB=1,6,9 --peer ShortGPT=1,3,4
+    --texts wiki.train.raw novel.txt --questions arc_easy.jsonl
 
-A peer is the dense model without the given blocks, as `prune --no-repair` chose them.
+A peer is the dense model without the given blocks, as `prune --no-repair` chose them. Each model
+runs in the precision in which it is stored.
 """
 
 import argparse
@@ -13,14 +15,14 @@ import torch
 import transformers
 
 import structlens_fast as sl
-from structlens_fast.stats import SHARE, mean_interval
+from structlens_fast.stats import mean_interval
 
 WINDOWS = 24
 TOKENS = 256
 COPIED = 60
 FIRST_PLAIN_TOKEN = 100
+ACCURACY = "accuracy"
 COPYING = "copying"
-OURS = "pruned"
 
 
 def windows_of(path, tokenizer):
@@ -42,51 +44,61 @@ def share_copied(model, ids):
 
 
 @torch.no_grad()
-def measure(model, texts, repeats):
-    """Return each window's loss, and each repeat's share of right tokens."""
-    found = {COPYING: np.array([share_copied(model, ids) for ids in repeats])}
+def measure(model, tokenizer, texts, questions):
+    """Return each question's score, each repeat's share of right tokens and each window's loss."""
+    answers = sl.evaluate(model, questions, tokenizer=tokenizer, scoring="likelihood", samples=None)
+    found = {
+        ACCURACY: answers.to_pandas().accuracy.to_numpy(float),
+        COPYING: np.array([share_copied(model, ids) for ids in repeats_of(tokenizer)]),
+    }
     for name, windows in texts.items():
         found[name] = np.array([model(ids[None], labels=ids[None]).loss.item() for ids in windows])
     return found
 
 
-def with_interval(interval):
-    return "{:.2f} ({:.2f} to {:.2f})".format(*interval)
-
-
 def print_table(found, texts, peers):
-    print("| Method |", " | ".join([*texts, COPYING]), "|")
+    print("| Method | Accuracy |", " | ".join(texts), "| Copying |")
     for method, values in found.items():
-        cells = [f"{np.exp(values[name].mean()):.1f}" for name in texts]
-        cells.append(with_interval(mean_interval(values[COPYING], within=SHARE)))
-        print(f"| {method} |", " | ".join(cells), "|")
-    for peer in peers:
-        ratios = [np.exp(mean_interval(found[OURS][name] - found[peer][name])) for name in texts]
-        print(f"| {OURS} / {peer} |", " | ".join(map(with_interval, ratios)), "| |")
+        cells = [f"{100 * values[ACCURACY].mean():.1f}"]
+        cells += [f"{np.exp(values[name].mean()):.1f}" for name in texts]
+        print(f"| {method} |", " | ".join(cells), f"| {values[COPYING].mean():.2f} |")
+        if method in ("dense", *peers):
+            continue
+        for peer in peers:
+            points = mean_interval(100 * (values[ACCURACY] - found[peer][ACCURACY]))
+            cells = ["{:+.1f} ({:+.1f} to {:+.1f})".format(*points)]
+            for name in texts:
+                ratio = np.exp(mean_interval(values[name] - found[peer][name]))
+                cells.append("{:.2f} ({:.2f} to {:.2f})".format(*ratio))
+            print(f"| against {peer} |", " | ".join(cells), "| |")
 
 
-def load(name):
-    return transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+def load(name, without=()):
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype="auto")
+    if without:
+        sl.remove_blocks(model, without)
+    return model
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
-    parser.add_argument("folder")
-    parser.add_argument("texts", type=Path, nargs="+")
+    parser.add_argument("--pruned", nargs="+", required=True)
+    parser.add_argument("--texts", type=Path, nargs="+", required=True)
+    parser.add_argument("--questions", type=Path, nargs="+", required=True)
     parser.add_argument("--peer", action="append", default=[])
     arguments = parser.parse_args()
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(arguments.model)
     texts = {path.stem: windows_of(path, tokenizer) for path in arguments.texts}
-    repeats = repeats_of(tokenizer)
+    data = (tokenizer, texts, arguments.questions)
     peers = dict(peer.split("=") for peer in arguments.peer)
-    dense = load(arguments.model)
-    found = {"dense": measure(dense, texts, repeats)}
+    found = {"dense": measure(load(arguments.model), *data)}
     for peer, blocks in peers.items():
-        with sl.skip_blocks(dense, [int(block) for block in blocks.split(",")]):
-            found[peer] = measure(dense, texts, repeats)
-    found[OURS] = measure(load(arguments.folder), texts, repeats)
+        without = [int(block) for block in blocks.split(",")]
+        found[peer] = measure(load(arguments.model, without), *data)
+    for folder in arguments.pruned:
+        found[folder] = measure(load(folder), *data)
     print_table(found, texts, peers)
 
 

@@ -27,12 +27,16 @@ def test_a_dry_run_writes_nothing_and_measures_what_the_search_does(cli, folder)
     assert sorted(os.listdir()) == ["model", "text.txt"]
     advice = json.loads(out)
     searched = sl.prune(folder, TEXT, count=1, keep=[0], **SMALL).record["influence"]
+    influence = sl.prune(folder, TEXT, count=1, metric="cos-base", **SMALL).record["influence"]
     assert [found["block"] for found in advice["blocks"]] == [1, 2, 3, 4, 5]
     for found in advice["blocks"]:
         block = found["block"]
-        cost = searched["kl"][block] + 0.15 * searched["probe_kl"][block]
+        cost = searched["kl"][block] + searched["recall_kl"][block]
+        cost += 0.15 * searched["probe_kl"][block]
         assert found["cost"] == pytest.approx(cost, abs=1e-6)
-        assert found["influence"] == pytest.approx({x: searched[x][block] for x in sl.METRICS})
+        assert found["influence"]["cos-base"] == pytest.approx(
+            influence["cos-base"][block], abs=1e-6
+        )
     assert advice["counts"] == [2]
     assert "minutes" not in advice
     assert advice["gigabytes"]["weights"] == 4 * built.trained().num_parameters() / 1e9

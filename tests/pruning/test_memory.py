@@ -12,7 +12,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import structlens_fast as sl
-from structlens_fast.evaluation import generation, probes, task
+from structlens_fast.evaluation import generation, probes
 from structlens_fast.evaluation.probes import ProbeItem
 from structlens_fast.lenses import trainer as groups
 from structlens_fast.lenses import training
@@ -44,7 +44,6 @@ SIZES = {
     pooling: ["MOST_IN_A_POOL"],
     probes: ["FAR_LENGTH"],
     pruner: ["SEARCH_TOKENS"],
-    task: ["LOGIT_ROWS"],
     training: ["LOGIT_ROWS"],
     verdict: ["OTHER_TEXT_TOKENS"],
 }

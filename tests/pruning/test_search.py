@@ -12,6 +12,7 @@ import structlens_fast as sl
 from structlens_fast.data.texts import bundled_text
 from structlens_fast.evaluation.partial_forward import BlockRunner
 from structlens_fast.evaluation.probes import PRACTISED, UNSEEN, ProbeItem, Probes
+from structlens_fast.feedback import no_progress
 from structlens_fast.models.loading import ModelChoice
 from structlens_fast.pruning.candidates import CandidateScore, CandidateScorer, SearchData
 from structlens_fast.pruning.journal import Journal
@@ -19,7 +20,6 @@ from structlens_fast.pruning.repair import Repairer
 from structlens_fast.pruning.search import Rules, Search
 from structlens_fast.pruning.verdict import PruningEvaluator
 from tests import built, tiny
-from tests.pruning.test_answers import repaired
 from tests.references.models import mean_loss, overwritten
 
 TEXTS = built.passages(30)
@@ -45,54 +45,76 @@ def divergence(dense, model, items):
     return float(kl.mean()), float((wanted.argmax(-1) == found.argmax(-1)).float().mean())
 
 
-@pytest.mark.parametrize("repair", [False, True])
 @torch.no_grad()
-def test_a_trial_is_the_kl_after_repairing_the_gaps(repair):
-    dense, loaded = built.trained(), ModelChoice(built.trained(), built.TOKENIZER).open()
-    ids = [built.TOKENIZER(text).input_ids for text in TEXTS]
-    mix = SearchData(
-        ids[:4],
-        [ProbeItem.of_text(ids[4])],
-        [ProbeItem.of_text(ids[5][:30])],
-        [ProbeItem(ids[6], [9, 20])],
-    )
-    spans = BlockRunner(loaded.reader)
-    scorer = CandidateScorer(
-        spans, loaded.predictor, Repairer(spans, ids[0]) if repair else None, mix
-    )
+def recall_items(dense, items):
+    """Keep the places where the dense model is sure of a token that is neither common nor seen."""
+    found = []
+    for ids, scored in items:
+        probabilities, tokens = dense(torch.tensor([ids])).logits[0].softmax(-1).max(-1)
+        sure = [at for at in scored if probabilities[at - 1] > 0.25]
+        rare = [at for at in sure if tokens[at - 1] >= 0.02 * dense.config.vocab_size]
+        found.append(ProbeItem(ids, [at for at in rare if tokens[at - 1] not in ids[:at]]))
+    return [item for item in found if item.scored]
 
-    def expected(removed):
+
+def sharp():
+    """The trained model, made sure enough of its answers to have recall tokens."""
+    model = built.trained()
+    with torch.no_grad():
+        model.model.norm.weight.mul_(3)
+    return model
+
+
+@torch.no_grad()
+def test_a_score_is_the_kl_without_the_blocks():
+    dense, loaded = sharp(), ModelChoice(sharp(), built.TOKENIZER).open()
+    ids = [built.TOKENIZER(text).input_ids for text in TEXTS]
+    texts = [ProbeItem.of_text(ids[4]), ProbeItem.of_text(ids[5][:30])]
+    data = SearchData(texts[:1], texts[1:], [ProbeItem(ids[6], [9, 20])])
+
+    def double_the_logits(removed, edits):
+        edits.set_weight(loaded.model.model.norm, "weight", 2 * dense.model.norm.weight)
+
+    scorer = CandidateScorer(BlockRunner(loaded.reader), loaded.predictor, data, double_the_logits)
+
+    def expected(removed, scale=1):
         model = overwritten(dense, removed)
-        if repair:
-            model = repaired(dense, removed, TEXTS[:4], with_attention=False)
-        kls = [divergence(dense, model, x)[0] for x in (mix.text + mix.own_text, mix.probes)]
+        model.model.norm.weight *= scale
+        groups = (texts, data.probes, recall_items(dense, texts))
+        kls = [divergence(dense, model, items)[0] for items in groups]
         return pytest.approx((mean_loss(model, TEXTS[4:5]), *kls), rel=2e-3)
 
     for removed in ([0, 2, 3], [1, 5]):
-        assert scorer.score(removed) == expected(removed)
-    assert scorer.with_one_more([], range(6)) == [expected([block]) for block in range(6)]
-    assert scorer.with_one_more([1], [3, 5]) == [expected([1, 3]), expected([1, 5])]
+        assert scorer.repaired_score(removed) == expected(removed, scale=2)
+    assert scorer.with_one_more([], range(6), no_progress) == [expected([x]) for x in range(6)]
+    assert scorer.with_one_more([1], [3, 5], no_progress) == [expected([1, 3]), expected([1, 5])]
 
 
 class Table:
-    """Stands in for the scorer: each block has a cost, and some pairs cost more together."""
+    """Stands in for the scorer. Each block has a cost, and some sets cost the probes something.
 
-    def __init__(self, costs, together=(), probe_costs=None):
-        self.costs, self.together, self.probe_costs = costs, dict(together), probe_costs or {}
+    The repair takes away the cost of the sets in `restored`.
+    """
 
-    def score(self, removed):
-        extra = sum(cost for pair, cost in self.together.items() if set(pair) <= set(removed))
-        kl = sum(self.costs[block] for block in removed) + extra
-        return CandidateScore(0, kl, sum(self.probe_costs.get(block, 0) for block in removed))
+    def __init__(self, costs, probe_costs=(), restored=()):
+        self.costs, self.probe_costs, self.restored = costs, dict(probe_costs), restored
+
+    def score(self, removed, restored=()):
+        lost = [x for x in self.probe_costs if set(x) <= set(removed) and x not in restored]
+        kl = sum(self.costs[block] for block in removed)
+        return CandidateScore(0, kl, sum(self.probe_costs[x] for x in lost), 0)
+
+    def repaired_score(self, removed):
+        return self.score(removed, self.restored)
 
     def with_one_more(self, removed, blocks, progress):
         return [self.score([*removed, block]) for block in blocks]
 
 
-def searched(table, count, seeds=None, is_possible=bool, keeps_pattern=bool, max_kl=None):
+def searched(table, count, is_possible=bool, keeps_pattern=bool, max_kl=None):
     rules = Rules(list(range(len(table.costs))), is_possible, keeps_pattern)
-    search = Search(table, rules, Journal(), lambda *_: None)
-    return search.choose(search.rounds(count, max_kl), seeds or {}, max_kl)
+    search = Search(table, rules, Journal(), no_progress)
+    return search.choose(search.rounds(count, max_kl), max_kl)
 
 
 def test_the_search_on_known_costs():
@@ -100,15 +122,16 @@ def test_the_search_on_known_costs():
     assert searched(Table(costs), 3) == (0, 1, 2)
     assert searched(Table(costs), 5, max_kl=0.6) == (0, 1, 2)
     # Block 1 is cheap on text, but the probes need it.
-    assert searched(Table(costs, probe_costs={1: 5}), 3) == (0, 2, 4)
-    # The rounds take block 0 first, and only a seed or a swap can undo that.
-    clashes = {(0, other): 0.3 for other in range(1, 6)}
-    assert searched(Table(costs, clashes), 2) == (1, 2)
-    assert searched(Table(costs, {(3, 5): -1.3}), 2, seeds={"a metric": (3, 5)}) == (3, 5)
-    assert searched(Table(costs), 2, is_possible=lambda x: x[0] > 0, keeps_pattern=bool) == (1, 2)
+    assert searched(Table(costs, {(1,): 0.7}), 4) == (0, 2, 3, 4)
+    assert searched(Table(costs, {(1,): 0.6}), 4) == (0, 1, 2, 4)
+    assert searched(Table(costs, {(1,): 0.7}), 6) == tuple(range(6))
+    # They need one of two blocks, unless the repair makes up for both.
+    assert searched(Table(costs, {(0, 1): 5}), 3) == (0, 2, 4)
+    assert searched(Table(costs, {(0, 1): 5}, restored=[(0, 1)]), 3) == (0, 1, 2)
+    assert searched(Table(costs), 2, is_possible=lambda x: x[0] > 0) == (1, 2)
     # The pattern is worth a little, but not a lot.
-    assert searched(Table(costs), 2, {"a": (0, 4)}, keeps_pattern=lambda x: 4 in x) == (0, 4)
-    assert searched(Table(costs), 2, {"a": (0, 5)}, keeps_pattern=lambda x: 5 in x) == (0, 1)
+    assert searched(Table([0.2, 0.9, 0.2, 0.22]), 2, keeps_pattern=lambda x: 3 in x) == (2, 3)
+    assert searched(Table([0.2, 0.9, 0.2, 0.5]), 2, keeps_pattern=lambda x: 3 in x) == (0, 2)
 
 
 def test_the_shortlist_ranks_blocks_by_the_cost_that_they_add():
@@ -142,7 +165,34 @@ def test_idle_blocks_go_and_one_that_only_the_probes_need_stays():
     record = prune(with_a_rarely_used_block(), **options).record
     assert record["removed"] == record["candidates"][0]["blocks"] == [1, 4]
     assert record["influence"]["kl"][2] == 0
-    assert {name for x in record["candidates"] for name in x["proposed_by"]} > set(sl.METRICS)
+
+
+@torch.no_grad()
+def with_one_fact():
+    """Block 2 alone knows that Z follows q. Block 4 shifts every prediction a little."""
+    model = built.silence(tiny.model(tie_word_embeddings=False), range(tiny.DEPTH))
+    embedding, head = model.model.embed_tokens.weight, model.lm_head.weight
+    embedding.zero_()[:, 0] = 1
+    embedding[built.token("q"), 1] = 1
+    head.zero_()[built.token("Z"), 2] = 1
+    head[::2, 3] = 0.5
+    for block, reads, writes, strength in [(2, 1, 2, 1.0), (4, 0, 3, 0.02)]:
+        mlp = model.model.layers[block].mlp
+        mlp.gate_proj.weight.zero_()[0, reads] = 1
+        mlp.up_proj.weight.zero_()[0, reads] = 1
+        mlp.down_proj.weight[writes, 0] = strength
+    return model
+
+
+@pytest.mark.parametrize("repair", [False, True])
+def test_the_block_that_knows_a_fact_stays(repair):
+    texts = [f"{text[:30]}q{text[30:]}" for text in (x.replace("q", "") for x in TEXTS)]
+    options = {"count": 1, "keep": [0, 1, 3, 5], "own_text": False, "repair": repair}
+    pruned = prune(with_one_fact(), texts, **options)
+    on_all_tokens = pruned.record["influence"]["kl"]
+    assert on_all_tokens[2] < on_all_tokens[4]
+    assert pruned.removed == [4]
+    assert pruned.model(built.ids_of("a q")).logits[0, -1].argmax() == built.token("Z")
 
 
 def test_blocks_keep_and_max_kl():
@@ -181,7 +231,8 @@ def test_a_killed_run_resumes_to_the_same_model(tmp_path, monkeypatch):
     with pytest.raises(FileExistsError, match=r"other settings \(plan"):
         prune(built.trained(), count=2, out=tmp_path)
     assert prune(built.trained(), count=3, out=tmp_path).record == expected.record
-    assert set(sweeps[3:]) == {2}
+    assert 0 not in sweeps[3:]
+    assert sweeps[3] == 2
     assert not list(tmp_path.glob("*.partial"))
     reloaded = AutoModelForCausalLM.from_pretrained(tmp_path)
     torch.testing.assert_close(reloaded.state_dict(), expected.model.state_dict())
@@ -191,10 +242,11 @@ def test_a_killed_run_resumes_to_the_same_model(tmp_path, monkeypatch):
 def seen(monkeypatch):
     """The rows that each stage reads."""
     rows = {"search": [], "repair": [], "verdict": []}
-    score, repair, verdict = CandidateScorer.score, Repairer.repair, PruningEvaluator.verdict
+    score = CandidateScorer.repaired_score
+    repair, verdict = Repairer.repair, PruningEvaluator.verdict
 
     def note_search(scorer, removed):
-        rows["search"] = [*scorer.data.fit, *(item.ids for item in scorer.data.measured)]
+        rows["search"] = [item.ids for item in scorer.data.items]
         return score(scorer, removed)
 
     def note_repair(repairer, removed, windows, *others, **options):
@@ -206,7 +258,7 @@ def seen(monkeypatch):
         rows["verdict"] = [*judge.windows, *(x.ids for each in judge._tasks.values() for x in each)]
         return verdict(judge)
 
-    monkeypatch.setattr(CandidateScorer, "score", note_search)
+    monkeypatch.setattr(CandidateScorer, "repaired_score", note_search)
     monkeypatch.setattr(Repairer, "repair", note_repair)
     monkeypatch.setattr(PruningEvaluator, "verdict", note_verdict)
     return rows

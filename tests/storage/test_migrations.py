@@ -9,6 +9,7 @@ import pytest
 import safetensors.torch
 
 import structlens_fast as sl
+from structlens_fast.pruning.search import Search
 from tests import tiny
 
 STORED = Path(__file__).parents[1] / "data" / "stored"
@@ -76,10 +77,9 @@ def test_an_analysis_with_its_own_edge_scores_resumes_only_with_those():
 def test_a_search_resumes():
     stages = Stages()
     pruned = sl.prune("model", TEXT, out="a06dd4a/search", progress=stages, **PRUNING)
-    assert 3 not in stages.steps_of("blocks tried")
     assert stages.steps_of("the model's own text").count(1) == 1  # which is the verdict's
-    released = json.loads((STORED / "v1" / "pruning-with-verdict.json").read_text())
-    assert pruned.removed == released["removed"]
+    assert pruned.record["candidates"][0]["blocks"] == pruned.removed
+    assert pruned.record["own_text_tokens"] > 0
     assert not list(Path("a06dd4a/search").glob("*.partial"))
 
 
@@ -93,6 +93,13 @@ def test_healing_of_version_1_goes_on_from_its_step_and_is_measured_anew():
     released = json.loads((STORED / "v1" / "pruning-with-verdict.json").read_text())["healing"]
     assert healing["held_out_cost"]["0"] < 0.9 * released["held_out_cost"]["0"]  # which had no pool
     assert healing["held_out_cost"][str(healing["kept_step"])] < healing["held_out_cost"]["0"]
+
+
+def test_healing_goes_on_with_its_blocks_whatever_the_search_now_finds(monkeypatch):
+    (healed,) = json.loads((STORED / "v1" / "pruning-with-verdict.json").read_text())["removed"]
+    monkeypatch.setattr(Search, "choose", lambda *_: (int(not healed),))
+    pruned = sl.prune("model", TEXT, out="a06dd4a/healing", heal_tokens=1500, **PRUNING)
+    assert pruned.removed == [healed]
 
 
 def test_a_series_resumes_with_the_model_that_it_had_saved():
@@ -134,7 +141,7 @@ def test_a_lens_resumes(release):
 def test_a_search_of_version_2_resumes(folder):
     stages = Stages()
     pruned = sl.prune("model", TEXT, out=folder, progress=stages, **PRUNING)
-    assert 3 not in stages.steps_of("blocks tried")
+    assert stages.steps_of("the model's own text").count(1) == 1  # which is the verdict's
     fresh = sl.prune("model", TEXT, **PRUNING)
     assert pruned.removed == fresh.removed
     assert pruned.record["held_out_loss"] == pytest.approx(fresh.record["held_out_loss"], rel=1e-3)

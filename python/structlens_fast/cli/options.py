@@ -183,7 +183,12 @@ Scoring = Annotated[
     Flags,
     flags_of(
         evaluate,
-        shots=Shots,
+        scoring=Annotated[
+            str, Option(help="Answer questions by the greedy label, or by the options' likelihood.")
+        ],
+        shots=Annotated[
+            int | None, Option(min=0, help="Solved examples before each greedy answer. Default: 5.")
+        ],
         samples=Samples,
         max_tokens=Annotated[
             int | None,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from structlens_fast.models.predictor import Predictor, Step
 from structlens_fast.models.types import Ids, Windows
 
 LOGIT_ROWS = 256  # tokens whose logits are widened to float32 at once
+_LOGITS_IN_A_CPU_CACHE = 2**18
 
 
 class Choice(NamedTuple):
@@ -20,12 +22,22 @@ class Choice(NamedTuple):
     probability: float
 
 
+def row_slices(logits: torch.Tensor) -> list[slice]:
+    """Split the rows of `logits`. On a CPU, parts that fit its cache are several times faster."""
+    rows = LOGIT_ROWS
+    if logits.is_cpu:
+        rows = min(
+            rows, math.ceil(torch.get_num_threads() * _LOGITS_IN_A_CPU_CACHE / logits.shape[-1])
+        )
+    return slices(len(logits), rows)
+
+
 def summed_loss(logits: torch.Tensor, targets: Ids) -> float:
     """Return the summed negative log likelihood of the targets."""
     wanted = torch.as_tensor(targets, device=logits.device)
     losses = [
         torch.nn.functional.cross_entropy(logits[rows].float(), wanted[rows], reduction="none")
-        for rows in slices(len(targets), LOGIT_ROWS)
+        for rows in row_slices(logits)
     ]
     return float(torch.cat(losses).cpu().double().sum())
 

@@ -68,7 +68,7 @@ def question_task(loaded: Loaded, corpus: Corpus, scoring_options: ScoringOption
         loaded, scoring_options.prompt_options.answering_at_once()
     )
     prompts = few_shot_prompts(
-        answered(corpus), scoring_options.shots, scoring_options.samples, scoring_options.seed
+        answered(corpus), scoring_options.shot_count, scoring_options.samples, scoring_options.seed
     )
     whole = [_solve(prompt_tokenizer, prompt) for prompt in prompts]
     prompt_tokenizer.notice_lost_starts([solved.ids for solved in whole])

@@ -72,6 +72,18 @@ def _score_row(score: Score) -> Row:
     return [*subject, score.value, score.items, score.p_value, score.unreadable]
 
 
+def _differences(scores: list[Score], of_prunings: bool) -> Table:
+    rows: list[Row] = []
+    for score in scores:
+        if score.difference is None:
+            continue
+        ratio = [f"{score.model['ratio']:.1%}"] if of_prunings else []
+        rows.append([*ratio, score.model["name"], _heading(score), *score.difference])
+    columns = [*(["ratio"] if of_prunings else []), "model", "measure", "difference", "from", "to"]
+    note = "Paired, with 95% intervals. For perplexity it is the ratio to the baseline."
+    return Table("Differences from the baseline", columns, rows, note)
+
+
 def build(result: Evaluation, options: dict[str, int], progress: Progress) -> Report:
     scores = result.scores
     of_prunings = "plans" in result.settings
@@ -83,6 +95,8 @@ def build(result: Evaluation, options: dict[str, int], progress: Progress) -> Re
         tables["results"] = _side_by_side("Texts and questions", on_the_rest, of_prunings)
     if on_summaries:
         tables["summaries"] = _side_by_side("Summarisation", on_summaries, of_prunings)
+    if any(score.difference for score in scores):
+        tables["differences"] = _differences(scores, of_prunings)
     summary = list(tables)
     tables["scores"] = Table(
         "Every score",

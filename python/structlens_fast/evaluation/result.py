@@ -10,7 +10,7 @@ import numpy as np
 from structlens_fast._types import JsonObject
 from structlens_fast.report.frames import with_own_columns
 from structlens_fast.report.result import Records
-from structlens_fast.stats import paired_test
+from structlens_fast.stats import paired_test, pooled_interval, sum_by_passage
 from structlens_fast.storage.results_folder import Record, pack_json, unpack_json
 
 if TYPE_CHECKING:
@@ -49,6 +49,9 @@ class Score:
     unreadable : float or None
         For accuracy and ROUGE-L, the share of answers that were in no form that could be read.
         They score 0.
+    difference : (float, float, float) or None
+        Where there is a p-value: how far it lies above the baseline, and the ends of that paired
+        95% interval. For perplexity, the ratio to the baseline.
     """
 
     model: JsonObject
@@ -58,6 +61,7 @@ class Score:
     items: int
     p_value: float | None
     unreadable: float | None = None
+    difference: tuple[float, float, float] | None = None
 
 
 def cell_record(scores: Record, row: int, column: int, model: JsonObject) -> Record:
@@ -79,6 +83,29 @@ def _unreadable_share(measure: str, record: Record) -> float | None:
     return len(unpack_json(record["unreadable"])) / len(record[measure])
 
 
+def _passages(record: Record) -> list[str] | None:
+    return record["passage"].tolist() if "passage" in record else None
+
+
+def _is_paired(measure: str, baseline: Record, record: Record) -> bool:
+    if measure in _OF_THE_BASELINE or (measure != "accuracy" and len(record["loss"]) < 2):
+        return False
+    same_tokens = unpack_json(baseline["inputs"]) == unpack_json(record["inputs"])
+    return same_tokens or measure in _OF_ANSWERS
+
+
+def _difference(measure: str, baseline: Record, record: Record) -> tuple[float, float, float]:
+    excess = record[_MEASURES[measure]] - baseline[_MEASURES[measure]]
+    counts = np.ones(len(excess)) if measure in _OF_ANSWERS else record["tokens"]
+    passages = _passages(record)
+    interval = np.array(
+        pooled_interval(sum_by_passage(excess, passages), sum_by_passage(counts, passages))
+    )
+    with np.errstate(over="ignore"):
+        mean, low, high = (np.exp(interval) if measure == "perplexity" else interval).tolist()
+    return mean, low, high
+
+
 class Evaluation(Records):
     """Several models on several data sets. `records` holds each pair's per-item arrays."""
 
@@ -98,14 +125,20 @@ class Evaluation(Records):
                 is_a_probes_loss = measure == "perplexity" and "tokens_right" in record
                 if array not in record or is_a_probes_loss:
                     continue
+                p_value = None
+                difference = None
+                if baseline is not None and _is_paired(measure, baseline, record):
+                    p_value = self._p_value(measure, baseline, record)
+                    difference = _difference(measure, baseline, record)
                 score = Score(
                     model={"row": row, **model},
                     data=self.settings["data"][column],
                     measure=measure,
                     value=_value(measure, record),
                     items=len(record[array]),
-                    p_value=self._p_value(measure, baseline, record),
+                    p_value=p_value,
                     unreadable=_unreadable_share(measure, record),
+                    difference=difference,
                 )
                 scores.append(score)
         return scores
@@ -114,7 +147,8 @@ class Evaluation(Records):
         """Return a row for each model and item, with the item's own columns.
 
         `origin` and `id` join with `Analysis.to_pandas`. `loss`, `kl`, `agreement` and
-        `tokens_right` are sums over the item's `scored_tokens`.
+        `tokens_right` are sums over the item's `scored_tokens`. By likelihood, `picked` is the
+        number of the option that the model chose.
         """
         rows = []
         fields = []
@@ -129,24 +163,17 @@ class Evaluation(Records):
             items = unpack_json(record["origins"]) if "origins" in record else unknown
             for index, item in enumerate(items):
                 origin, id = item["origin"]
-                scores = {x: record[x][index] for x in _MEASURES.values() if x in record}
+                columns = [*_MEASURES.values(), "picked"]
+                scores = {x: record[x][index] for x in columns if x in record}
                 tokens = int(record["tokens"][index])
                 rows.append({**cell, "origin": origin, "id": id, "scored_tokens": tokens, **scores})
                 fields.append((item["fields"], item.get("row", {})))
         return with_own_columns(rows, fields)
 
-    def _p_value(self, measure: str, baseline: Record | None, record: Record) -> float | None:
-        if baseline is None or measure in _OF_THE_BASELINE:
-            return None
+    def _p_value(self, measure: str, baseline: Record, record: Record) -> float:
         theirs = baseline[_MEASURES[measure]]
         ours = record[_MEASURES[measure]]
-        same_tokens = unpack_json(baseline["inputs"]) == unpack_json(record["inputs"])
-        if measure not in _OF_ANSWERS and not same_tokens:
-            return None
-        if measure != "accuracy" and len(ours) < 2:
-            return None
-        passages = record["passage"].tolist() if "passage" in record else None
-        return paired_test(theirs, ours, self.settings["seed"], passages)
+        return paired_test(theirs, ours, self.settings["seed"], _passages(record))
 
     def check(self) -> None:
         for record in self.records:

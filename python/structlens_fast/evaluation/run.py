@@ -28,7 +28,8 @@ def evaluate(
     data: Sources | Texts,
     *,
     tokenizer: TokenizerSource | None = None,
-    shots: int = 5,
+    scoring: str = "greedy",
+    shots: int | None = None,
     samples: int | None = 200,
     max_tokens: int | None = None,
     max_new_tokens: int = 512,
@@ -55,8 +56,11 @@ def evaluate(
         Hub ids, folders, or loaded models with `tokenizer`. They are loaded one at a time.
     data : source or list of sources
         Whatever `read_corpus` takes.
-    shots : int
-        Solved examples before each question.
+    scoring : {"greedy", "likelihood"}
+        A question's answer is the label that the model writes, or its option with the highest log
+        probability per character. The second is lm-eval's `acc_norm`, and suits small models.
+    shots : int, optional
+        Solved examples before each question, 5 by default. "likelihood" has none.
     samples : int or None
         The most windows, questions or documents to draw from each source.
     max_tokens : int, optional
@@ -100,7 +104,7 @@ def evaluate(
     choices = [ModelChoice(model, tokenizer, options) for model in models]
     corpora = read_data(data, seed)
     scoring_options = ScoringOptions(
-        shots, samples, max_tokens, max_new_tokens, chat, seed, chat_options, kl, probes
+        scoring, shots, samples, max_tokens, max_new_tokens, chat, seed, chat_options, kl, probes
     )
     run = Run(out, threads, progress)
     # This also refuses a mistyped name, which should not wait for the models before it.

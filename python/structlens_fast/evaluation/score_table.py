@@ -12,11 +12,13 @@ from structlens_fast._types import JsonObject
 from structlens_fast.data.corpus import Corpus
 from structlens_fast.data.texts import sample_text
 from structlens_fast.evaluation.generation import summed_loss, total_losses
+from structlens_fast.evaluation.likelihood import likelihood_task
 from structlens_fast.evaluation.probes import PRACTISED, UNSEEN, ProbeItem, Probes
 from structlens_fast.evaluation.questions import question_task
 from structlens_fast.evaluation.result import Evaluation, cell_record
 from structlens_fast.evaluation.summaries import summary_task
 from structlens_fast.evaluation.task import (
+    LIKELIHOOD,
     ItemScore,
     ScoringOptions,
     Task,
@@ -217,8 +219,11 @@ class ScoreTable:
         """Score a model, which `model` describes. It will be tested against the row `baseline`."""
         row = len(self._rows)
         # Every corpus is checked before the first is scored.
+        makers = _TASKS
+        if self._scoring_options.scoring == LIKELIHOOD:
+            makers = _TASKS | {"questions": likelihood_task}
         tasks = [
-            _TASKS[corpus.kind](loaded, corpus, self._scoring_options) for corpus in self._corpora
+            makers[corpus.kind](loaded, corpus, self._scoring_options) for corpus in self._corpora
         ]
         tasks += [probe_task(loaded, name, self._scoring_options) for name in self._probes]
         settings = {**loaded.identity(), **self._scoring_options.settings()}

@@ -9,17 +9,19 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from structlens_fast._arrays import slices
-from structlens_fast._checks import as_count
+from structlens_fast._checks import as_count, check_choice
 from structlens_fast._types import JsonObject
 from structlens_fast.data.items import Origin
-from structlens_fast.evaluation.generation import LOGIT_ROWS, summed_loss, token_kl
+from structlens_fast.evaluation.generation import row_slices, summed_loss, token_kl
 from structlens_fast.evaluation.probes import ProbeItem
 from structlens_fast.models.batches import Batch, one_by_one
 from structlens_fast.models.options import PromptOptions
 from structlens_fast.models.predictor import Predictor
 from structlens_fast.storage.results_folder import Record, pack_json
 
+GREEDY = "greedy"
+LIKELIHOOD = "likelihood"
+_USUAL_SHOTS = 5
 _LONGEST_EXAMPLE = 80  # characters
 
 
@@ -36,7 +38,8 @@ def item_logits(predictor: Predictor, item: ProbeItem) -> torch.Tensor:
     """Return the logits [scored tokens, vocabulary] that predict the item's scored tokens."""
     first = item.scored[0]
     logits = predictor.read([item.ids], len(item.ids) - first + 1).logits[0]
-    return logits[[at - first for at in item.scored]]
+    rows = [at - first for at in item.scored]
+    return logits[: len(rows)] if rows[-1] == len(rows) - 1 else logits[rows]  # a slice is no copy
 
 
 def targets_of(item: ProbeItem) -> list[int]:
@@ -51,7 +54,7 @@ def right_answers(item: ProbeItem, logits: torch.Tensor) -> int:
 def outcome_of(item: ProbeItem, logits: torch.Tensor, dense: torch.Tensor) -> Outcome:
     kl = 0.0
     agreeing = 0
-    for rows in slices(len(logits), LOGIT_ROWS):
+    for rows in row_slices(logits):
         wanted = dense[rows].to(logits.device).float().log_softmax(-1)
         found = logits[rows].float().log_softmax(-1)
         kl += float(token_kl(wanted, found).sum())
@@ -63,7 +66,8 @@ def outcome_of(item: ProbeItem, logits: torch.Tensor, dense: torch.Tensor) -> Ou
 class ScoringOptions:
     """The options that decide what a model is asked. They are the arguments of `evaluate`."""
 
-    shots: int
+    scoring: str
+    shots: int | None
     samples: int | None
     max_tokens: int | None
     max_new_tokens: int
@@ -74,7 +78,11 @@ class ScoringOptions:
     probes: bool
 
     def __post_init__(self) -> None:
-        as_count(self.shots, "shots", minimum=0)
+        check_choice(self.scoring, (GREEDY, LIKELIHOOD), "scoring")
+        if self.shots is not None:
+            as_count(self.shots, "shots", minimum=0)
+        if self.scoring == LIKELIHOOD and self.shots:
+            raise ValueError("scoring by likelihood shows no solved examples, so it takes no shots")
         as_count(self.max_new_tokens, "max_new_tokens")
         if self.samples is not None:
             as_count(self.samples, "samples")
@@ -85,9 +93,17 @@ class ScoringOptions:
     def prompt_options(self) -> PromptOptions:
         return PromptOptions(self.chat, self.chat_options, self.max_tokens)
 
+    @property
+    def shot_count(self) -> int:
+        if self.shots is None:
+            return _USUAL_SHOTS if self.scoring == GREEDY else 0
+        return self.shots
+
     def settings(self) -> JsonObject:
-        settings = asdict(self)
+        settings = asdict(self) | {"shots": self.shot_count}
         del settings["chat_options"]
+        if self.scoring == GREEDY:  # which is what settings without it mean
+            del settings["scoring"]
         return settings | self.prompt_options.settings()
 
 

@@ -6,6 +6,7 @@ import copy
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 import torch
 from transformers import Cache
@@ -41,6 +42,12 @@ class Step:
     rows: Windows
     logits: torch.Tensor  # [rows, tokens, vocabulary]
     cache: Cache | None
+
+
+def _reordered(cache: Cache | None, rows: list[int]) -> Cache | None:
+    if cache is not None:
+        cache.reorder_cache(cast(torch.LongTensor, torch.tensor(rows)))
+    return cache
 
 
 class Predictor:
@@ -116,6 +123,21 @@ class Predictor:
             return self.caches_one and passes(lambda: self._cache_is_exact(at_once=2))
 
     @cached_property
+    def can_branch(self) -> bool:
+        """Whether the cache's rows can be reordered and repeated, as for a beam search."""
+
+        def is_exact() -> bool:
+            parents = [1, 0, 1]
+            start = self.read([row[: self._split] for row in self._rows], 1, keep=True)
+            tokens = [self._rows[row][self._split : self._split + 1] for row in parents]
+            found = self._call(tokens, 1, _reordered(start.cache, parents)).logits
+            wanted = self._plain_logits[parents, self._split : self._split + 1]
+            return difference(found, wanted) <= self._cache_tolerance
+
+        with evaluating(self._entry):
+            return self.caches_one and passes(is_exact)
+
+    @cached_property
     def switch(self) -> int | None:
         """The length at which positions are rescaled, so that a cache goes stale."""
         with evaluating(self._entry):
@@ -150,6 +172,11 @@ class Predictor:
     def read(self, rows: Windows, last: int, *, keep: bool = False) -> Step:
         """Compute the logits of each row's `last` tokens. `keep` keeps the cache, for `extend`."""
         return self._call(rows, last, None, keep and self.caches_one)
+
+    def branch(self, earlier: Step, parents: list[int]) -> Step:
+        """Return a step with these rows of an earlier one, whose cache it takes over."""
+        cache = _reordered(earlier.cache, parents) if self.can_branch else None
+        return Step([earlier.rows[row] for row in parents], earlier.logits[parents], cache)
 
     def extend(self, earlier: Step, tokens: Windows) -> Step:
         """Compute the logits of `tokens` after an earlier step. This changes that step's cache."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from structlens_fast.evaluation.partial_forward import BlockRunner
 from structlens_fast.evaluation.probes import PRACTISED, UNSEEN, Probes
 from structlens_fast.evaluation.task import item_logits, right_answers
+from structlens_fast.layers.metrics import METRICS
 from structlens_fast.models.edits import evaluating
 from structlens_fast.models.loading import Loaded
 from structlens_fast.models.memory import BYTES_PER_GIGABYTE, room_beside, weight_bytes
@@ -16,7 +17,7 @@ from structlens_fast.pruning.activation_cache import ActivationCache
 from structlens_fast.pruning.calibration import Calibration, CalibrationText
 from structlens_fast.pruning.journal import Journal
 from structlens_fast.pruning.memory import memory_needs
-from structlens_fast.pruning.plan import Plan
+from structlens_fast.pruning.plan import PAPER_SAMPLES, Plan
 from structlens_fast.pruning.pruner import Pruner
 from structlens_fast.pruning.verdict import has_collapsed
 from structlens_fast.report.tables import Row, Table, spaced
@@ -37,7 +38,6 @@ class _Abilities:
         ]
         self.cache = ActivationCache.one_by_one(runner, [item.ids for _, item in self._items])
         self._dense = self._shares_right(without=())
-        self.lost: dict[int, list[str]] = {}
 
     def _shares_right(self, without: Collection[int]) -> dict[str, float]:
         shares = dict.fromkeys((task for task, _ in self._items), 0.0)
@@ -47,10 +47,10 @@ class _Abilities:
             shares[task] += right / len(item.scored) / _ITEMS_PER_TASK
         return shares
 
-    def try_without(self, block: int) -> None:
-        self.cache.advance_to(max(block - 1, 0))  # the repair has changed the block before
+    def lost_without(self, block: int) -> list[str]:
+        self.cache.advance_to(block)
         after = self._shares_right(without=[block])
-        self.lost[block] = [task for task in after if has_collapsed(self._dense[task], after[task])]
+        return [task for task in after if has_collapsed(self._dense[task], after[task])]
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,6 @@ class Advice:
 
     model: str
     blocks: list[BlockCost]
-    with_repair: bool
     counts: list[int]
     gigabytes: Gigabytes
 
@@ -88,10 +87,9 @@ class Advice:
             for each in sorted(self.blocks, key=lambda block: block.cost)
         ]
         columns = ["block", "cost", "KL on text", "abilities lost", *self.blocks[0].influence]
-        repair = "after a quick repair" if self.with_repair else "without repair"
         note = (
-            f"Each block is removed alone, {repair}; blocks that are removed together can cost "
-            "more. The last columns are each metric's influence."
+            "Each block is removed alone, without repair; blocks that are removed together can "
+            "cost more. The last columns are each metric's influence."
         )
         memory = self.gigabytes
         needs: list[Row] = [
@@ -119,18 +117,18 @@ def advise(loaded: Loaded, source: CalibrationText, plans: Sequence[Plan], run: 
         scorer = pruner.scorer(plan, Journal())
         abilities = _Abilities(pruner.runner, loaded.predictor, pruner.probes)
         removable = pruner.removable(plan)
-        scores = scorer.with_one_more((), removable, run.progress, abilities.try_without)
-        rankings = pruner.metric_rankings
+        scores = scorer.with_one_more((), removable, run.progress)
+        lost = {block: abilities.lost_without(block) for block in removable}
+        rankings = pruner.mean_influence(calibration.windows[:PAPER_SAMPLES], METRICS)
         peak = max(need.size for need in memory_needs(loaded, pruner, calibration, plan))
     blocks = []
     for block, score in zip(removable, scores, strict=True):
         influence = {name: float(values[block]) for name, values in rankings.items()}
-        blocks.append(BlockCost(block, score.cost, score.kl, abilities.lost[block], influence))
+        blocks.append(BlockCost(block, score.cost, score.kl, lost[block], influence))
     sizes = (weight_bytes(loaded.model), peak, room_beside(loaded.model))
     return Advice(
         model=loaded.name,
         blocks=blocks,
-        with_repair=scorer.repairer is not None,
         counts=[each.expected_count(pruner.depth) for each in plans],
         gigabytes=Gigabytes(*(size / BYTES_PER_GIGABYTE for size in sizes)),
     )

@@ -280,8 +280,7 @@ class Healer:
     ) -> _TrainingState:
         weights = adapters.weights
         optimiser = torch.optim.Adam(weights.parameters(), betas=_MOMENTA)
-        name = f"healing without {sorted(self.removed)}"
-        training = _TrainingState(**journal.take_training(name))
+        training = _TrainingState(**journal.take_training(self.removed))
         steps = len(data.steps)
         checked = {round(steps * check / _CHECKS) for check in range(_CHECKS + 1)}
         warm_up_steps = math.ceil(_WARM_UP_SHARE * steps)
@@ -298,7 +297,7 @@ class Healer:
             training.step = step
             training.weights = weights.state_dict()
             training.optimiser = optimiser.state_dict()
-            journal.save_training(name, vars(training))
+            journal.save_training(self.removed, vars(training))
 
         keep_if_best(0)
         if training.step:
@@ -357,7 +356,7 @@ class Healer:
         return total / max(sum(len(item.scored) for item in items), 1)
 
     def _held_out_cost(self, adapters: Adapters, data: DistillationData) -> float:
-        """Return the search's cost on the held-out items. Every rank gets the value of rank 0."""
+        """Weigh the held-out text and probes. Every rank gets the value of rank 0."""
         cost = self._mean_kl(adapters, data.held_out_text)
         cost += PROBE_WEIGHT * self._mean_kl(adapters, data.held_out_probes)
         return distributed.broadcast(cost if math.isfinite(cost) else math.inf)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,6 +18,7 @@ T = TypeVar("T")
 #: A folder that holds only `.partial` files counts as empty.
 MEASUREMENTS = f"search{PARTIAL_SUFFIX}"
 TRAINING_STATE = f"healing{PARTIAL_SUFFIX}"
+_HEALING = "healing without "
 
 
 class Journal:
@@ -53,14 +54,18 @@ class Journal:
                 self._files[MEASUREMENTS].save(self._entries)
         return self._entries[key]
 
-    def save_training(self, name: str, state: JsonObject) -> None:
+    def save_training(self, removed: Collection[int], state: JsonObject) -> None:
         """Store a training state, which may hold tensors, in place of any earlier one."""
         if self._files:
-            self._files[TRAINING_STATE].save({name: state})
+            self._files[TRAINING_STATE].save({f"{_HEALING}{sorted(removed)}": state})
 
-    def take_training(self, name: str) -> JsonObject:
-        """Hand over the state that an interrupted run saved under `name`, or return {}."""
-        return self._training.pop(name, {})
+    def take_training(self, removed: Collection[int]) -> JsonObject:
+        """Hand over the state that an interrupted run saved for these blocks, or return {}."""
+        return self._training.pop(f"{_HEALING}{sorted(removed)}", {})
+
+    def blocks_in_healing(self) -> list[int]:
+        """Return the removed blocks of the model that an interrupted run was healing, if any."""
+        return [x for name in self._training for x in json.loads(name.removeprefix(_HEALING))]
 
     def delete(self) -> None:
         for file in self._files.values():

@@ -55,14 +55,6 @@ def memory_needs(
         per_token = cache_bytes_per_token(loaded.predictor, calibration.fit[0]) or 0
         cache = min(SAMPLING_BATCH, len(own_text)) * calibration.own_text_length * per_token
         needs.append(MemoryNeed(OWN_TEXT, cache, "use --no-own-text, or fewer --max-tokens"))
-    if plan.metric == AUTO and plan.blocks is None:
-        fitted = sum(map(len, data.fit)) if neurons else 0
-        kept = (pruner.depth + 1) * fitted * width * value_bytes
-        kept += sum(len(item.ids) for item in data.measured) * vocabulary * value_bytes
-        features = _COPIES_OF_A_BATCHS_FEATURES * fitted * neurons * FLOAT32_BYTES
-        search = kept + count * neurons * width * value_bytes + max(features, scoring)
-        advice = "choose the blocks by a --metric, such as cos-base"
-        needs.append(MemoryNeed("the search", search, advice))
     # At worst, each removed block leaves a gap whose MLP and attention are replaced.
     replaced = count * block_weights * value_bytes if neurons else 0
     if neurons:
@@ -81,6 +73,11 @@ def memory_needs(
         repair += _COPIES_OF_A_BATCHS_FEATURES * batch * pool * FLOAT32_BYTES
         advice = "use fewer --samples or --max-tokens, or --no-repair"
         needs.append(MemoryNeed("the repair", repair, advice))
+    if plan.metric == AUTO and plan.blocks is None:
+        dense_logits = sum(len(item.scored) for item in data.items) * vocabulary * value_bytes
+        search = dense_logits + max(need.size for need in needs if need.work != OWN_TEXT)
+        advice = "choose the blocks by a --metric, such as cos-base"
+        needs.append(MemoryNeed("the search", search, advice))
     if plan.heal_tokens:
         # A map's two factors have about `RANK` / width of its weights each.
         adapters = 2 * healing.RANK / width * pruner.depth * block_weights

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from functools import cached_property, partial
 
 import numpy as np
@@ -12,7 +11,6 @@ from structlens_fast._types import Floats
 from structlens_fast.evaluation.partial_forward import BlockRunner
 from structlens_fast.evaluation.probes import Probes
 from structlens_fast.feedback import notice
-from structlens_fast.layers.metrics import METRICS
 from structlens_fast.models.architecture import (
     attention_pattern,
     image_feature_receivers,
@@ -33,10 +31,11 @@ from structlens_fast.pruning.candidates import (
     CandidateScore,
     CandidateScorer,
     SearchData,
+    trial_windows,
 )
 from structlens_fast.pruning.healing import Healer
 from structlens_fast.pruning.journal import Journal
-from structlens_fast.pruning.plan import AUTO, PAPER_SAMPLES, SLEB, Plan
+from structlens_fast.pruning.plan import AUTO, SLEB, Plan
 from structlens_fast.pruning.record import (
     BlockChoice,
     Candidate,
@@ -60,7 +59,7 @@ def _numbers(rankings: dict[str, Floats]) -> dict[str, list[Number]]:
 
 def _candidates(search: Search) -> list[Candidate]:
     """List the sets that the search measured, the best first."""
-    scores = {blocks: search.score(blocks) for blocks in search.proposers}
+    scores = {blocks: search.repaired_score(blocks) for blocks in search.proposers}
     return [
         Candidate(list(blocks), search.proposers[blocks], *map(as_number, scores[blocks]))
         for blocks in sorted(scores, key=lambda blocks: scores[blocks].cost)
@@ -160,6 +159,9 @@ class Pruner:
         windows = [ids[:tokens] for ids in self._calibration.held_out]
         return ActivationCache.at_start(self.runner, windows).mean_loss(self._predictor, without)
 
+    def _quick_loss(self, without: list[int]) -> float:
+        return self._held_out_loss(without, SEARCH_TOKENS)
+
     @cached_property
     def _repairer(self) -> Repairer | None:
         repairer = Repairer(self.runner, self._calibration.windows[0][:_TRIAL_TOKENS])
@@ -191,28 +193,31 @@ class Pruner:
             )
         return self._own_texts[with_replies]
 
-    def _mean_influence(self, windows: Windows, metrics: tuple[str, ...]) -> dict[str, Floats]:
+    def mean_influence(self, windows: Windows, metrics: tuple[str, ...]) -> dict[str, Floats]:
         select = self._calibration.source.select
         return selection.mean_influence(self._loaded, windows, metrics, select, self._run)
-
-    @cached_property
-    def metric_rankings(self) -> dict[str, Floats]:
-        windows = self._calibration.windows[:PAPER_SAMPLES]
-        return self._mean_influence(windows, METRICS)
 
     def _least_influential(self, count: int, name: str, barred: set[int]) -> BlockChoice:
         if name not in self._influence:
             metrics = tuple(dict.fromkeys([name, *self._together]))
             windows = self._calibration.windows
-            self._influence |= self._mean_influence(windows, metrics)
+            self._influence |= self.mean_influence(windows, metrics)
         scores = self._influence[name]
         removed = selection.least_influential(name, scores, count, barred)
         return BlockChoice(removed, name, _numbers({name: scores}))
 
     def scorer(self, plan: Plan, journal: Journal) -> CandidateScorer:
         """Return what measures the cost of a set of blocks, as the plan's search does."""
-        data = SearchData.of(self._calibration, self.own_text(plan, journal), self.probes)
-        return CandidateScorer(self.runner, self._predictor, self._repairer_for(plan), data)
+        own_text = self.own_text(plan, journal)
+        repairer = self._repairer_for(plan)
+
+        def repair_on_trial(removed: list[int], edits: Edits) -> None:
+            if repairer is not None:
+                windows = trial_windows(self._calibration, own_text, self.probes)
+                repairer.repair(removed, windows, edits, loss_without=self._quick_loss)
+
+        data = SearchData.of(self._calibration, own_text, self.probes)
+        return CandidateScorer(self.runner, self._predictor, data, repair_on_trial)
 
     def _can_lose(self, blocks: Blocks) -> bool:
         try:
@@ -225,7 +230,6 @@ class Pruner:
         return sorted(set(range(self.depth)) - self._barred(plan))
 
     def _search(self, plan: Plan, journal: Journal) -> BlockChoice:
-        barred = self._barred(plan)
         removable = self.removable(plan)
         rules = Rules(
             removable, self._can_lose, partial(keeps_pattern, attention_pattern(self._model))
@@ -233,17 +237,13 @@ class Pruner:
         search = Search(self.scorer(plan, journal), rules, journal, self._run.progress)
         found = search.rounds(min(plan.blocks_to_remove(self.depth), len(removable)), plan.max_kl)
         if not found:
-            least = min((score.kl for score in search.alone.values()), default=math.inf)
-            raise ValueError(
-                f"no block fits max_kl {plan.max_kl}; the least KL of one is {least:.3g}"
-            )
-        rankings = dict(self.metric_rankings)
-        seeds = {
-            name: tuple(selection.lowest(scores, len(found), barred))
-            for name, scores in rankings.items()
-            if not np.isnan(scores).any()
-        }
-        removed = search.choose(found, seeds, plan.max_kl)
+            raise ValueError(f"no block fits max_kl {plan.max_kl}; even the cheapest passes it")
+        removed = search.choose(found, plan.max_kl)
+        # An earlier release may have begun to heal other blocks, and that work is not thrown away.
+        in_healing = journal.blocks_in_healing()
+        if len(in_healing) == len(removed) or (in_healing and plan.max_kl is not None):
+            removed = tuple(in_healing)
+        rankings = {}
         for name in CandidateScore._fields:
             alone = [getattr(search.alone.get(block), name, np.nan) for block in range(self.depth)]
             rankings[name] = np.array(alone)
@@ -257,14 +257,13 @@ class Pruner:
         without_repair = self._held_out_loss(removed)
         own_text = self.own_text(plan, journal)
         probes = self.probes.practice(PROBES_IN_THE_REPAIR if plan.metric == AUTO else 0, "repair")
-        quick_loss = partial(self._held_out_loss, tokens=SEARCH_TOKENS)
         with Edits() as trial:
             windows = [*self._calibration.fit, *own_text, *(item.ids for item in probes)]
             repaired = repairer.repair(
                 removed,
                 windows,
                 trial,
-                loss_without=quick_loss,
+                loss_without=self._quick_loss,
                 progress=self._run.progress,
             )
             with_repair = self._held_out_loss(removed)

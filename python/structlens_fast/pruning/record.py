@@ -33,6 +33,7 @@ class Candidate:
     held_out_loss: Number
     kl: Number
     probe_kl: Number
+    recall_kl: Number = None
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,14 @@ class BlockChoice:
     metric: str
     influence: dict[str, list[Number]] = field(default_factory=dict)
     candidates: list[Candidate] | None = None
+
+    def to_json(self) -> JsonObject:
+        """Leave out `recall_kl` where a search did not measure it."""
+        content = asdict(self)
+        for candidate in content["candidates"] or []:
+            if candidate["recall_kl"] is None:
+                del candidate["recall_kl"]
+        return content
 
 
 @dataclass(frozen=True)
@@ -167,7 +176,7 @@ class PruningRecord:
             "written_by": WRITTEN_BY,
             **asdict(self.dense),
             "calibration": self.calibration and asdict(self.calibration),
-            **asdict(self.choice),
+            **self.choice.to_json(),
             **(asdict(self.repair) if self.repair else {"repaired_blocks": []}),
             "healing": self.healing and asdict(self.healing),
             "verdict": self.verdict and self.verdict.to_json(),

@@ -98,7 +98,7 @@ class Repairer:
             del call  # before the next batch's features are made
         return regression
 
-    def fit_gap(self, pruned: ActivationCache, dense: ActivationCache, edits: Edits) -> None:
+    def _fit_gap(self, pruned: ActivationCache, dense: ActivationCache, edits: Edits) -> None:
         """Update the MLP of the block at `pruned`, so that its output comes closer to `dense`."""
         for update in self.projections[pruned.layer].mlp:
             regression = _regression(update, pruned, GAP_RIDGE)
@@ -111,12 +111,12 @@ class Repairer:
         edits: Edits,
         loss: Callable[[], float],
     ) -> bool:
-        """Pool the gap's neurons if that gives a lower `loss` than `fit_gap`, and say if it did."""
+        """Pool the gap's neurons if that gives a lower `loss` than a refit, and say if it did."""
         host = self._mlp(pruned.layer)
         in_the_gap = map(self._mlp, range(pruned.layer + 1, dense.layer))
         donors = [x for x in in_the_gap if host and x and x.parts == host.parts]
         if host is None or not donors:
-            self.fit_gap(pruned, dense, edits)
+            self._fit_gap(pruned, dense, edits)
             return False
         regression = Regression(pruned.tokens, POOL_RIDGE, may_be_dual=False)
         pool, keep_own = pooled_and_plain(

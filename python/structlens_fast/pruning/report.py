@@ -122,10 +122,10 @@ def pruning_tables(record: PruningRecord) -> list[Table]:
     tables = []
     if record.choice.candidates is not None:
         candidates: list[Row] = [
-            [spaced(x.blocks), "; ".join(x.proposed_by), x.held_out_loss, x.kl, x.probe_kl]
+            [spaced(x.blocks), "; ".join(x.proposed_by), x.kl, x.recall_kl, x.probe_kl]
             for x in record.choice.candidates
         ]
-        columns = ["blocks", "proposed by", "held-out loss", "KL on text", "KL on probes"]
+        columns = ["blocks", "proposed by", "KL on text", "KL on recall", "KL on probes"]
         tables.append(Table("Candidates", columns, candidates))
     note = "Blocks are numbered as in the dense model, from 0."
     tables.append(Table("Result", ["", "value"], _result_rows(record), note))

@@ -70,7 +70,8 @@ def prune(
     keep : iterable of int
         Blocks that must stay.
     metric : str
-        "auto" searches for the least KL from the dense model, on text and on in-context probes.
+        "auto" searches for the least KL from the dense model, on text, on the tokens that
+        need knowledge, and on in-context probes.
         One of `METRICS` removes the blocks of least influence, as the StructLens paper does.
         "sleb" removes one block at a time, by the calibration loss (Song et al., 2024).
     select : {"all", "content"}, optional

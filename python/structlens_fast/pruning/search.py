@@ -1,14 +1,16 @@
 """Choose the blocks to remove: by influence, by SLEB, or by a search for the least KL divergence.
 
-The search removes one block per round. Each round retests the few blocks that were cheapest when
-last measured, and removes the best. The result is compared with each metric's choice, and the
-winner is improved by swapping single blocks.
+The search removes one block per round, without repair. Each round retests the few blocks that were
+cheapest when last measured, and removes the best. That set and the blocks that are cheapest alone
+are then compared under the repair.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import TypeAlias
 
 import numpy as np
@@ -32,9 +34,9 @@ from structlens_fast.storage.run import Run
 SLEB_WINDOWS = 4
 Blocks: TypeAlias = tuple[int, ...]
 
-_SHORTLIST = 6
-_SWAPS = 2
-_SHORTLIST_OF_A_SWAP = 4
+_SHORTLIST = 4
+# A block carries an ability if, without it alone, the probes' answers are half as likely.
+_KL_OF_AN_ABILITY = math.log(2)
 # A set that keeps the model's pattern of layer types wins unless it costs this many times the best.
 _PATTERN_IS_WORTH = 1.15
 
@@ -54,20 +56,15 @@ def mean_influence(
     return {metric: mean_of_defined([sample[metric] for sample in samples]) for metric in metrics}
 
 
-def lowest(scores: Floats, count: int, barred: Collection[int]) -> list[int]:
-    """Return the `count` blocks with the lowest scores, other than the `barred` ones."""
-    ascending = np.argsort(scores, kind="stable").tolist()
-    return sorted([block for block in ascending if block not in barred][:count])
-
-
 def least_influential(name: str, scores: Floats, count: int, barred: Collection[int]) -> list[int]:
-    """Choose the `lowest` blocks by a metric, or refuse if that is undefined."""
+    """Choose the `count` blocks with the lowest scores by a metric, other than the `barred`."""
     if np.isnan(scores).any():
         metric = METRIC_BY_NAME[name]
         raise ValueError(
             f"{metric.title} needs calibration texts of at least {metric.min_tokens} tokens"
         )
-    return lowest(scores, count, barred)
+    ascending = np.argsort(scores, kind="stable").tolist()
+    return sorted([block for block in ascending if block not in barred][:count])
 
 
 def sleb(
@@ -113,53 +110,57 @@ class Search:
 
     Attributes
     ----------
-    alone : dict
-        Each removable block's score when it alone is removed.
     proposers : dict
-        For each set of the wanted size that was measured, what proposed it.
+        For each of the last sets, what proposed it.
     """
 
     scorer: CandidateScorer
     rules: Rules
     journal: Journal
     progress: Progress
-    alone: dict[int, CandidateScore] = field(default_factory=dict)
     proposers: dict[Blocks, list[str]] = field(default_factory=dict)
-    _added_costs: dict[int, float] = field(default_factory=dict)
 
-    def score(self, blocks: Blocks) -> CandidateScore:
-        return CandidateScore(*self.journal.recall(f"{blocks}", lambda: self.scorer.score(blocks)))
+    def repaired_score(self, blocks: Blocks) -> CandidateScore:
+        measure = partial(self.scorer.repaired_score, blocks)
+        return CandidateScore(*self.journal.recall(f"repaired without {blocks}", measure))
 
     def _with_one_more(self, removed: Blocks, blocks: Collection[int]) -> dict[int, CandidateScore]:
         ascending = sorted(blocks)
         scores = self.journal.recall(
-            f"{removed} and one of {ascending}",
-            lambda: self.scorer.with_one_more(removed, ascending, self.progress),
+            f"without {removed} and one of {ascending}",
+            partial(self.scorer.with_one_more, removed, ascending, self.progress),
         )
         return {
             block: CandidateScore(*score) for block, score in zip(ascending, scores, strict=True)
         }
 
-    def _shortlist(self, without: Collection[int], length: int) -> list[int]:
-        others = [block for block in self.rules.removable if block not in without]
-        return sorted(others, key=self._added_costs.__getitem__)[:length]
+    @cached_property
+    def alone(self) -> dict[int, CandidateScore]:
+        """Each removable block's score when it alone is removed."""
+        return self._with_one_more((), self.rules.removable)
+
+    def _ranked(self, costs: Mapping[int, float]) -> list[int]:
+        """Sort blocks by their `costs`, but put those that carry an ability last."""
+        return sorted(costs, key=lambda x: (self.alone[x].probe_kl > _KL_OF_AN_ABILITY, costs[x]))
 
     def rounds(self, most: int, max_kl: float | None) -> Blocks:
         """Remove up to `most` blocks greedily. With `max_kl`, stop before the KL passes it."""
         removed: Blocks = ()
         cost = 0.0
-        self.alone = self._with_one_more((), self.rules.removable)
+        added_costs: dict[int, float] = {}
+        scores = self.alone
         self.progress("search", 0, most)
         for done in range(most):
-            scores = self.alone
             if removed:
-                scores = self._with_one_more(removed, self._shortlist(removed, _SHORTLIST))
-            self._added_costs |= {block: score.cost - cost for block, score in scores.items()}
-            best = min(scores, key=lambda block: scores[block].cost)
-            if max_kl is not None and scores[best].kl > max_kl:
+                scores = self._with_one_more(removed, self._ranked(added_costs)[:_SHORTLIST])
+            added_costs |= {block: score.cost - cost for block, score in scores.items()}
+            best = self._ranked({block: score.cost for block, score in scores.items()})[0]
+            larger = _set_of([*removed, best])
+            if max_kl is not None and self.repaired_score(larger).kl > max_kl:
                 break
-            removed = _set_of([*removed, best])
+            removed = larger
             cost = scores[best].cost
+            del added_costs[best]
             self.progress("search", done + 1, most)
         return removed
 
@@ -168,7 +169,7 @@ class Search:
             self.proposers.setdefault(blocks, []).append(name)
 
     def _cheapest(self, sets: Iterable[Blocks]) -> Blocks:
-        return min(sets, key=lambda blocks: self.score(blocks).cost)
+        return min(sets, key=lambda blocks: self.repaired_score(blocks).cost)
 
     def _enter_a_run(self, count: int) -> None:
         """Add the cheapest run of consecutive blocks as a candidate. It often keeps the pattern."""
@@ -181,36 +182,21 @@ class Search:
         if best is not None:
             self._enter(best, "a run")
 
-    def _try_swaps(self) -> None:
-        """Add candidates in which one of the costliest removed blocks is swapped for another."""
-        start = self._cheapest(self.proposers)
-        for dear in sorted(start, key=self._added_costs.__getitem__, reverse=True)[:_SWAPS]:
-            best = self._cheapest(self.proposers)
-            others = self._shortlist(best, _SHORTLIST_OF_A_SWAP)
-            if dear not in best or not others:
-                continue
-            rest = _set_of(set(best) - {dear})
-            scores = self._with_one_more(rest, others)
-            self._enter(
-                _set_of([*rest, min(scores, key=lambda block: scores[block].cost)]), "a swap"
-            )
-
-    def choose(self, found: Blocks, seeds: Mapping[str, Blocks], max_kl: float | None) -> Blocks:
-        """Return the best of the greedy set `found`, the metrics' sets `seeds`, and some swaps."""
-        for name, blocks in {"rounds": found, **seeds}.items():
-            self._enter(blocks, name)
+    def choose(self, found: Blocks, max_kl: float | None) -> Blocks:
+        """Return the best, once repaired, of the greedy set `found` and others of its size."""
+        self._enter(found, "rounds")
+        # Neighbours cost much together, which the rounds avoid, but one wide gap repairs well.
+        cheapest = self._ranked({block: score.cost for block, score in self.alone.items()})
+        self._enter(_set_of(cheapest[: len(found)]), "the cheapest alone")
         if not any(self.rules.keeps_pattern(blocks) for blocks in self.proposers):
             self._enter_a_run(len(found))
         if not self.proposers:
             return found  # which the removal then refuses, naming the cause
+        scores = {}
         for done, blocks in enumerate(self.proposers, start=1):
-            self.score(blocks)
+            scores[blocks] = self.repaired_score(blocks)
             self.progress("candidates", done, len(self.proposers))
-        self._try_swaps()
-        within = [x for x in self.proposers if max_kl is None or self.score(x).kl <= max_kl]
-        sets = within or list(self.proposers)
-        most_cost = _PATTERN_IS_WORTH * self.score(self._cheapest(sets)).cost
-        regular = [
-            x for x in sets if self.rules.keeps_pattern(x) and self.score(x).cost <= most_cost
-        ]
+        sets = [x for x in scores if max_kl is None or scores[x].kl <= max_kl] or list(scores)
+        most_cost = _PATTERN_IS_WORTH * scores[self._cheapest(sets)].cost
+        regular = [x for x in sets if self.rules.keeps_pattern(x) and scores[x].cost <= most_cost]
         return self._cheapest(regular or sets)
