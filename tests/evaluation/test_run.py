@@ -115,7 +115,9 @@ def test_the_commands(cli, model_folder, tmp_path):
     assert [score["p"] for score in scores] == [None] * 5 + [1, 1, 1, None, None]
     assert [score.value for score in sl.load("e").scores] == [score["value"] for score in scores]
     out, _ = cli("compare", model_folder, "--calibration", "t.txt", "--ratio", 0.34, *data)
-    assert out.count("33.3%") == 10
+    scores, differences = out.split("Differences from the baseline")
+    assert scores.count("33.3%") == 10
+    assert differences.count("33.3%") == 4 * 3  # the other metrics, on what has enough items
     assert "ROUGE-L F1" in out
     assert "Spearman" in cli("confidence", model_folder, "--data", "q.csv", "--out", "c")[0]
     assert sl.load("c").degradation.shape == (4, 6)

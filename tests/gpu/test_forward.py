@@ -70,4 +70,5 @@ def test_similarity_equals_the_cpus(rng, device, metric, monkeypatch):
     x = rng.normal(size=(3, 50, 8)).astype(np.float32)
     found = sl.layer_similarity(torch.tensor(x, device=device), metric)
     monkeypatch.undo()
-    assert_allclose(found, sl.layer_similarity(x, metric), atol=1e-10)
+    tolerance = 1e-7 if metric == "cka" else 1e-10  # its products are in float32
+    assert_allclose(found, sl.layer_similarity(x, metric), atol=tolerance)

@@ -97,7 +97,7 @@ def perplexity(model, folder):
 
 
 def pruning(model, folder):
-    pruned = sl.prune(model, TEXT, tokenizer=TOKENIZER, count=2, max_tokens=40, own_text=False)
+    pruned = sl.prune(model, TEXT, tokenizer=TOKENIZER, count=3, max_tokens=40, own_text=False)
     assert pruned.record["repaired_blocks"]
     return [*pruned.removed, *pruned.record["held_out_loss"].values()]
 

@@ -62,7 +62,7 @@ def repaired(dense, removed, texts, with_attention=True):
 
 @pytest.mark.parametrize("removed", [[1, 3], [0, 2, 3], [2, 5]])
 def test_the_repair_is_the_ridge_fit_on_all_but_the_held_out_text(monkeypatch, removed):
-    monkeypatch.setattr(selection, "lowest", lambda *_: removed)
+    monkeypatch.setattr(selection, "least_influential", lambda *_: removed)
     monkeypatch.setattr(repair, "find_mlp", lambda *_: None)  # as for a model that cannot pool
     dense = built.trained()
     pruned = prune(built.trained(), count=len(removed), metric="cos-base", own_text=False)

@@ -40,6 +40,7 @@ def test_our_own_report_is_replaced(tmp_path, has_listing):
         sl.build_report(result).save(folder, overwrite=True)
         if not has_listing:  # as the releases wrote it
             (folder / LISTING).unlink()
+            (folder / "tables" / "differences.csv").unlink()
         replace(folder, overwrite=True)
     assert sorted(path.name for path in folder.iterdir()) == [LISTING, "manifest.json", "samples"]
 
