@@ -83,6 +83,4 @@ def run_as_program() -> int:
     among them again and again would take seconds.
     """
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    status = main()
-    gc.freeze()  # nor need the interpreter look among them as it exits
-    return status
+    return main()
