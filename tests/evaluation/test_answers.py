@@ -9,6 +9,7 @@ import torch
 import structlens_fast as sl
 from structlens_fast.data.items import Question, Summary
 from structlens_fast.evaluation.probes import ProbeItem, Probes
+from structlens_fast.pruning.repair import Repairer
 from tests import built, tiny
 from tests.references.models import mean_loss, overwritten, permutation_p, summed_loss
 
@@ -223,3 +224,21 @@ def test_compare_scores_an_equal_set_of_blocks_once(cli, tmp_path):
     output, _ = cli("compare", built.saved("dense", model), *data, *plans, "--json")
     assert [row["removed"] for row in json.loads(output)["scores"][1:]] == ["2", "2"]
     assert sorted(path.name for path in (tmp_path / "compared/parts").iterdir()) == ["0-0", "1-0"]
+
+
+def test_compare_repairs_an_equal_set_of_blocks_once(cli, tmp_path, monkeypatch):
+    repaired, repair = [], Repairer.repair
+
+    def noted(repairer, removed, *others, **options):
+        repaired.append(removed)
+        return repair(repairer, removed, *others, **options)
+
+    monkeypatch.setattr(Repairer, "repair", noted)
+    monkeypatch.setattr("structlens_fast.pruning.search.least_influential", lambda *_: [1])
+    (tmp_path / "t.json").write_text(json.dumps(built.passages(12)))
+    data = ["--calibration", "t.json", "--data", "t.json", "--out", "compared"]
+    plans = ["--ratio", "0.2", "--metric", "cos-base,edge-edit", "--repair"]
+    output, _ = cli("compare", built.saved("dense", built.trained()), *data, *plans, "--json")
+    assert repaired == [[1]]
+    names = [row["model"] for row in json.loads(output)["scores"]]
+    assert names[3:] == ["cos-base + repair", "edge-edit + repair"]

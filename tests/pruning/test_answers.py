@@ -9,7 +9,7 @@ import structlens_fast as sl
 from structlens_fast.pruning import repair
 from structlens_fast.pruning import search as selection
 from tests import built, tiny
-from tests.references.models import layers_of, mean_loss, overwritten, seen_by
+from tests.references.models import layers_of, mean_loss, overwritten, ridge, seen_by
 
 TEXTS = built.passages(5)  # one window each: one is held out, and four are fitted on
 
@@ -29,16 +29,6 @@ def split(record, dense, texts=TEXTS):
 def held_out_and_fit():
     record = prune(built.trained(), count=1, metric="cka", own_text=False).record
     return split(record, built.trained())
-
-
-def ridge(features, states, targets, strength):
-    """The least-squares map from features to what the states lack, on relative errors."""
-    weights = 1 / targets.double().norm(dim=1, keepdim=True)
-    x = features.double() * weights
-    y = (targets - states).double() * weights
-    energy = x.square().sum(0)
-    penalty = (energy + energy.median()) * (strength * x.shape[1] / len(x) + 1e-3)
-    return torch.linalg.solve(x.T @ x + penalty.diag(), x.T @ y).float()
 
 
 @torch.no_grad()
@@ -97,8 +87,8 @@ def test_the_held_out_text_shapes_no_weight_even_through_the_models_own_text(hel
     second = prune(built.trained(), changed, count=2, metric="cos-base")
     assert first.record["repaired_blocks"]
     assert first.removed == second.removed
-    # Two starts of two tokens and two openings of six, each with 40% of 60 more.
-    assert first.record["own_text_tokens"] == 2 * 2 + 2 * 6 + 4 * 24
+    # Two starts of two tokens and two openings of six, each with 40% of 60 more. Then one question.
+    assert first.record["own_text_tokens"] == 2 * 2 + 2 * 6 + 4 * 24 + (33 + 26)
     torch.testing.assert_close(first.model.state_dict(), second.model.state_dict())
 
 

@@ -9,7 +9,6 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import structlens_fast as sl
-from structlens_fast.evaluation.probes import ProbeItem
 from structlens_fast.lenses import schedule as training
 from structlens_fast.models import batches
 from structlens_fast.pruning import repair
@@ -81,8 +80,6 @@ def test_the_merged_model_is_the_best_state_against_the_dense_model(seen):
     costs = record["held_out_cost"]
     assert costs["0"] == pytest.approx(cost(repaired.model), rel=1e-3)
     assert min(costs.values()) == pytest.approx(cost(pruned.model), rel=1e-3)
-    unseen = [ProbeItem.of_text(ids) for ids in seen["verdict"]]
-    assert divergence(dense, pruned.model, unseen)[0] < divergence(dense, repaired.model, unseen)[0]
     assert 2000 <= record["tokens"] < 2400
 
     def runs(rows):
@@ -92,6 +89,14 @@ def test_the_merged_model_is_the_best_state_against_the_dense_model(seen):
     learnt_text = [item.ids for item in learnt if item.scored[0] == 1]
     assert not runs(learnt_text) & runs(seen["verdict"])
     assert not [x for x in learnt if x in lessons.held_out_text + lessons.held_out_probes]
+
+
+def test_healing_lowers_the_divergence_on_unseen_text_over_several_seeds():
+    def total_kl(**options):
+        runs = [prune(built.trained(), samples=2, seed=seed, **options) for seed in (42, 1, 2)]
+        return sum(run.record["verdict"]["pruned"]["KL"][0] for run in runs)
+
+    assert total_kl() < 0.9 * total_kl(heal_tokens=0)
 
 
 @pytest.mark.parametrize(("spoilt_from", "kept"), [(0, {0}), (7, range(1, 8))])

@@ -18,9 +18,10 @@ from structlens_fast.pruning.candidates import CandidateScore, CandidateScorer, 
 from structlens_fast.pruning.journal import Journal
 from structlens_fast.pruning.repair import Repairer
 from structlens_fast.pruning.search import Rules, Search
+from structlens_fast.pruning.stand_ins import fit_stand_ins
 from structlens_fast.pruning.verdict import PruningEvaluator
 from tests import built, tiny
-from tests.references.models import mean_loss, overwritten
+from tests.references.models import layers_of, mean_loss, overwritten, ridge
 
 TEXTS = built.passages(30)
 # Tokens that no text has, but the probes do.
@@ -90,6 +91,32 @@ def test_a_score_is_the_kl_without_the_blocks():
     assert scorer.with_one_more([1], [3, 5], no_progress) == [expected([1, 3]), expected([1, 5])]
 
 
+@torch.no_grad()
+def test_with_stand_ins_a_score_is_the_kl_with_each_blocks_best_linear_map():
+    dense, loaded = built.trained(), ModelChoice(built.trained(), built.TOKENIZER).open()
+    runner = BlockRunner(loaded.reader)
+    ids = [built.TOKENIZER(text).input_ids for text in TEXTS]
+    data = SearchData([ProbeItem.of_text(ids[9])], [], [])
+    stand_ins = fit_stand_ins(runner, ids[:8], no_progress)
+    scorer = CandidateScorer(runner, loaded.predictor, data, None, stand_ins)
+    layers = layers_of(dense, TEXTS[:8])
+
+    def with_ones(states):
+        return torch.cat([states, torch.ones_like(states[..., :1])], -1)
+
+    def expected(removed):
+        model = copy.deepcopy(dense)
+        for index in removed:
+            weights = ridge(with_ones(layers[index]), layers[index], layers[index + 1], 0.5)
+            model.model.layers[index].register_forward_hook(
+                lambda _, given, output, w=weights: given[0] + with_ones(given[0]) @ w
+            )
+        return divergence(dense, model, data.text)[0]
+
+    found = [score.kl for score in scorer.with_one_more([1, 4], [0, 2, 5], no_progress)]
+    assert found == pytest.approx([expected([1, 4, block]) for block in (0, 2, 5)], rel=2e-3)
+
+
 class Table:
     """Stands in for the scorer. Each block has a cost, and some sets cost the probes something.
 
@@ -122,16 +149,16 @@ def test_the_search_on_known_costs():
     assert searched(Table(costs), 3) == (0, 1, 2)
     assert searched(Table(costs), 5, max_kl=0.6) == (0, 1, 2)
     # Block 1 is cheap on text, but the probes need it.
-    assert searched(Table(costs, {(1,): 0.7}), 4) == (0, 2, 3, 4)
-    assert searched(Table(costs, {(1,): 0.6}), 4) == (0, 1, 2, 4)
-    assert searched(Table(costs, {(1,): 0.7}), 6) == tuple(range(6))
+    assert searched(Table(costs, {(1,): 0.3}), 4) == (0, 2, 3, 4)
+    assert searched(Table(costs, {(1,): 0.28}), 4) == (0, 1, 2, 4)
+    assert searched(Table(costs, {(1,): 0.3}), 6) == tuple(range(6))
     # They need one of two blocks, unless the repair makes up for both.
     assert searched(Table(costs, {(0, 1): 5}), 3) == (0, 2, 4)
     assert searched(Table(costs, {(0, 1): 5}, restored=[(0, 1)]), 3) == (0, 1, 2)
     assert searched(Table(costs), 2, is_possible=lambda x: x[0] > 0) == (1, 2)
     # The pattern is worth a little, but not a lot.
-    assert searched(Table([0.2, 0.9, 0.2, 0.22]), 2, keeps_pattern=lambda x: 3 in x) == (2, 3)
-    assert searched(Table([0.2, 0.9, 0.2, 0.5]), 2, keeps_pattern=lambda x: 3 in x) == (0, 2)
+    assert searched(Table([0.2, 0.9, 0.2, 0.22]), 2, keeps_pattern=lambda x: 0 not in x) == (2, 3)
+    assert searched(Table([0.2, 0.9, 0.2, 0.5]), 2, keeps_pattern=lambda x: 0 not in x) == (0, 2)
 
 
 def test_the_shortlist_ranks_blocks_by_the_cost_that_they_add():
@@ -193,6 +220,23 @@ def test_the_block_that_knows_a_fact_stays(repair):
     assert on_all_tokens[2] < on_all_tokens[4]
     assert pruned.removed == [4]
     assert pruned.model(built.ids_of("a q")).logits[0, -1].argmax() == built.token("Z")
+
+
+@pytest.mark.parametrize("block", [2, 4])
+def test_the_verdict_and_the_card_show_a_lost_fact(tmp_path, block):
+    dense = with_one_fact()
+    texts = [text.replace("q", "") for text in TEXTS]
+    pruned = prune(with_one_fact(), texts, blocks=[block], repair=False, out=tmp_path)
+    measures = pruned.record["verdict"]["pruned"]
+    rows = built.ids_of(bundled_text("facts"))[0, : 8 * 128].view(8, 128).tolist()
+    recalled = recall_items(dense, [ProbeItem.of_text(ids) for ids in rows])
+    on_facts = measures["KL on facts"][0]
+    assert on_facts == pytest.approx(divergence(dense, pruned.model, recalled)[0], rel=1e-2)
+    assert (on_facts > 1) == (block == 2)
+    assert block == 4 or measures["KL"][0] < 0.1  # which hides the loss
+    card = (tmp_path / "README.md").read_text()
+    assert f"| KL on facts | - | {on_facts:.3f}" in card
+    assert "shows lost knowledge" in card
 
 
 def test_blocks_keep_and_max_kl():

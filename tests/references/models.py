@@ -55,6 +55,16 @@ def layers_of(model, texts):
     return torch.stack([passes[0][0], *(output for _, output in passes)])
 
 
+def ridge(features, states, targets, strength):
+    """The least-squares map from features to what the states lack, on relative errors."""
+    weights = 1 / targets.double().norm(dim=1, keepdim=True)
+    x = features.double() * weights
+    y = (targets - states).double() * weights
+    energy = x.square().sum(0)
+    penalty = (energy + energy.median()) * (strength * x.shape[1] / len(x) + 1e-3)
+    return torch.linalg.solve(x.T @ x + penalty.diag(), x.T @ y).float()
+
+
 def unembed(model, states):
     return model.lm_head(model.model.norm(states))
 

@@ -6,9 +6,10 @@ just made to return at once.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from typing import TypeAlias
 
 import torch
 
@@ -30,6 +31,9 @@ from structlens_fast.models.self_checks import (
     unsupported_on_error,
 )
 from structlens_fast.models.types import BlockOutput, Ids, Windows
+
+#: A function from a block's input to what takes the place of its output.
+StandIn: TypeAlias = Callable[[torch.Tensor], torch.Tensor]
 
 
 def _stop_after(state: torch.Tensor, output: BlockOutput) -> None:
@@ -95,15 +99,23 @@ class BlockRunner:
                 yield
             return
 
-        def bypass(index: int, *args: object, **kwargs: object) -> BlockOutput:
-            passed = input_state(args, kwargs)
-            if state is not None and index < start:
-                passed = state.to(passed.device)
-            return with_state(self.reader.trace.form_of(index), passed)
+        def bypass(index: int, given: torch.Tensor) -> torch.Tensor:
+            return state.to(given.device) if state is not None and index < start else given
+
+        with self.replaced({index: partial(bypass, index) for index in {*range(start), *skip}}):
+            yield
+
+    @contextmanager
+    def replaced(self, stand_ins: Mapping[int, StandIn]) -> Iterator[None]:
+        """Run functions in place of these blocks. That needs `can_resume`."""
+
+        def forward(index: int, *args: object, **kwargs: object) -> BlockOutput:
+            output = stand_ins[index](input_state(args, kwargs))
+            return with_state(self.reader.trace.form_of(index), output)
 
         with Edits() as edits:
-            for index in {*range(start), *skip}:
-                edits.set(self.blocks[index], "forward", partial(bypass, index))
+            for index in stand_ins:
+                edits.set(self.blocks[index], "forward", partial(forward, index))
             yield
 
     def embed(self, rows: Windows) -> torch.Tensor:

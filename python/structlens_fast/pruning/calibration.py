@@ -18,6 +18,7 @@ from structlens_fast.models.text.windows import sampled_windows
 from structlens_fast.models.types import Ids, Windows
 from structlens_fast.pruning.own_text import opening_ids, sampled_continuations
 from structlens_fast.pruning.plan import Plan
+from structlens_fast.pruning.quiz import quiz_rows
 
 # One in so many windows is held out; of a single window, one in so many tokens.
 _WINDOWS_PER_HELD_OUT = 10
@@ -29,6 +30,8 @@ _OWN_TEXT_LONGEST = 256
 # One text in so many continues a window's first tokens, or replies to a request made of its last.
 _TEXTS_PER_LIKE_TEXT = 3
 _REQUEST_TOKENS = 24
+#: A text and a row of the quiz.
+OWN_ROWS_PER_WINDOW = 2
 VERDICT_WINDOWS = 8
 _TOKENS_OF_AN_OVERLAP = 16
 _SEED_OF_EXTRA_WINDOWS = 3  # past those of the other draws
@@ -114,17 +117,28 @@ class Calibration:
         """Sample text from the model, so that the repair does not favour the calibration's domain.
 
         Most of it continues fixed openings of many kinds. `with_replies`, a model with a chat
-        template writes the rest as replies in that template.
+        template writes the rest as replies in that template. Rows of a quiz, with about as many
+        tokens in all, alternate with those texts.
         """
         starts = [window[:_OWN_TEXT_START] for window in self.fit]
-        openings = opening_ids(PromptTokenizer.of(loaded, self.source.prompt_options))
+        prompt_tokenizer = PromptTokenizer.of(loaded, self.source.prompt_options)
+        openings = opening_ids(prompt_tokenizer)
         unlike = [place for place in range(len(starts)) if place % _TEXTS_PER_LIKE_TEXT]
         for place, opening in zip(unlike, itertools.cycle(openings), strict=False):
             starts[place] = opening
         if with_replies:
             for number, request in enumerate(self._requests(loaded, len(starts) - len(unlike))):
                 starts[number * _TEXTS_PER_LIKE_TEXT] = request
-        return self._continued(loaded, starts, self.seed, progress)
+        texts = self._continued(loaded, starts, self.seed, progress)
+        quiz = quiz_rows(
+            loaded.predictor,
+            prompt_tokenizer,
+            tokens=len(texts) * self.own_text_length,
+            row_tokens=self.own_text_length,
+            seed=self.seed,
+            progress=progress,
+        )
+        return [ids for pair in itertools.zip_longest(texts, quiz) for ids in pair if ids]
 
     def _requests(self, loaded: Loaded, count: int) -> Windows:
         """Build equally long user turns to reply to, unless the calibration set has chats."""

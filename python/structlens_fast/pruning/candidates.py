@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import torch
 
-from structlens_fast.evaluation.partial_forward import BlockRunner
+from structlens_fast.evaluation.partial_forward import BlockRunner, StandIn
 from structlens_fast.evaluation.probes import ProbeItem, Probes
 from structlens_fast.evaluation.recall import outcome_at, recall_rows
 from structlens_fast.evaluation.task import Outcome, item_logits, outcome_of
@@ -26,9 +27,10 @@ from structlens_fast.pruning.calibration import Calibration
 PROBE_WEIGHT = 0.15
 # The search repeats its measurements many times, so it takes few and short windows.
 SEARCH_TOKENS = 256
-_MEASURED_WINDOWS = 7
-_MEASURED_OWN_WINDOWS = 4
-_TRIAL_WINDOWS = 12  # of the calibration text, and as many of the model's own
+_MEASURED_WINDOWS = 5
+_MEASURED_OWN_WINDOWS = 8
+_TRIAL_WINDOWS = 12
+_TRIAL_OWN_WINDOWS = 24
 _TRIAL_PROBES = 2  # of each task
 
 
@@ -67,10 +69,10 @@ class SearchData(NamedTuple):
 
 
 def trial_windows(calibration: Calibration, own_text: Windows, probes: Probes) -> Windows:
-    """Return the part of the repair's windows on which a candidate is repaired."""
+    """Return the part of the repair's windows on which stand-ins and trial repairs are fitted."""
     text = [ids[:SEARCH_TOKENS] for ids in calibration.fit[:_TRIAL_WINDOWS]]
     practice = [item.ids for item in probes.practice(_TRIAL_PROBES, "repair")]
-    return [*text, *own_text[_MEASURED_OWN_WINDOWS:][:_TRIAL_WINDOWS], *practice]
+    return [*text, *own_text[_MEASURED_OWN_WINDOWS:][:_TRIAL_OWN_WINDOWS], *practice]
 
 
 def _per_token(sums: Sequence[float], outcomes: Sequence[Outcome]) -> float:
@@ -87,13 +89,15 @@ def _mean_kl(outcomes: Sequence[Outcome]) -> float:
 class CandidateScorer:
     """Scores sets of blocks. The model must be dense between calls.
 
-    `repair` makes up for the loss of some blocks, through some edits.
+    `repair` makes up for the loss of some blocks, through some edits. `stand_ins` has a quick
+    estimate of that for each block, or is empty if there will be no repair.
     """
 
     runner: BlockRunner
     predictor: Predictor
     data: SearchData
     repair: Callable[[list[int], Edits], None]
+    stand_ins: Sequence[StandIn] = ()
 
     @cached_property
     def _dense(self) -> list[tuple[torch.Tensor, list[int]]]:
@@ -104,7 +108,12 @@ class CandidateScorer:
     def _start(self) -> ActivationCache:
         return ActivationCache.one_by_one(self.runner, [item.ids for item in self.data.items])
 
-    def _measure(self, at: ActivationCache, removed: Collection[int]) -> CandidateScore:
+    def _leaving_out(self, blocks: Collection[int]) -> AbstractContextManager[None]:
+        if self.stand_ins:
+            return self.runner.replaced({block: self.stand_ins[block] for block in blocks})
+        return self.runner.resumed(skip=blocks)
+
+    def _measure(self, at: ActivationCache, removed: Collection[int] = ()) -> CandidateScore:
         outcomes = []
         recalled = []
         for item, state, (dense, rows) in zip(self.data.items, at.states, self._dense, strict=True):
@@ -130,11 +139,13 @@ class CandidateScorer:
     def with_one_more(
         self, removed: Collection[int], blocks: Sequence[int], progress: Progress
     ) -> list[CandidateScore]:
-        """Score `removed` plus each of the ascending `blocks`, without repair."""
+        """Score `removed` plus each of the ascending `blocks`, with stand-ins for the repair."""
+        _ = self._dense  # measured before any block is left out
         cache = self._start()
         scores = []
         for block in blocks:
-            cache.advance_without(block, removed)
-            scores.append(self._measure(cache, {*removed, block}))
+            with self._leaving_out({*removed, block}):
+                cache.advance_to(block)
+                scores.append(self._measure(cache))
             progress("blocks tried", len(scores), len(blocks))
         return scores

@@ -57,6 +57,23 @@ class PruningComparison:
     scoring_options: ScoringOptions
 
 
+@dataclass(frozen=True)
+class _Scored:
+    """A pruned model that has its `row` in the table."""
+
+    row: int
+    is_repaired: bool
+    copying: float | None
+
+    def describe(self, plan: Plan, removed: list[int], depth: int) -> JsonObject:
+        return {
+            "name": f"{plan.metric} + repair" if self.is_repaired else plan.metric,
+            "ratio": len(removed) / depth,
+            "removed": removed,
+            COPYING: self.copying,
+        }
+
+
 def compare(loaded: Loaded, comparison: PruningComparison, run: Run) -> Evaluation:
     """Prune in memory by each plan, and test it against the first plan of the same ratio."""
     calibrations = {
@@ -90,28 +107,23 @@ def compare(loaded: Loaded, comparison: PruningComparison, run: Run) -> Evaluati
 
         table.add_row(loaded, {"name": "dense", COPYING: copying()}, baseline=None)
         first_rows: dict[float | None, int] = {}
-        scored: dict[tuple[object, ...], tuple[int, float | None]] = {}
+        scored: dict[tuple[object, ...], _Scored] = {}
         for row, plan in enumerate(comparison.plans, start=1):
             pruner = pruners[comparison.calibration.samples_for(plan)]
             baseline = first_rows.get(plan.ratio)
-            with Edits() as edits:
-                choice, repair = pruner.choose_and_repair(plan, edits, Journal())
-                is_repaired = repair is not None and bool(repair.repaired_blocks)
-                model: JsonObject = {
-                    "name": f"{plan.metric} + repair" if is_repaired else plan.metric,
-                    "ratio": len(choice.removed) / pruner.depth,
-                    "removed": choice.removed,
-                }
-                # The repair of a search is fitted on other text than a metric's.
-                key = (*choice.removed, is_repaired, is_repaired and plan.metric == AUTO)
-                if key in scored:
-                    earlier_row, model[COPYING] = scored[key]
-                    table.repeat_row(earlier_row, model, baseline)
-                else:
-                    Removal(loaded.model, choice.removed).apply(edits)
-                    model[COPYING] = copying()
-                    table.add_row(loaded, model, baseline)
-                    scored[key] = (row, model[COPYING])
+            removed = pruner.choose(plan, Journal()).removed
+            # The repair of a search is fitted on other text than a metric's.
+            key = (*removed, plan.repair, plan.repair and plan.metric == AUTO)
+            if key in scored:
+                described = scored[key].describe(plan, removed, pruner.depth)
+                table.repeat_row(scored[key].row, described, baseline)
+            else:
+                with Edits() as edits:
+                    repair = pruner.repair(removed, plan, edits, Journal())
+                    Removal(loaded.model, removed).apply(edits)
+                    scored[key] = _Scored(row, bool(repair and repair.repaired_blocks), copying())
+                    described = scored[key].describe(plan, removed, pruner.depth)
+                    table.add_row(loaded, described, baseline)
             first_rows.setdefault(plan.ratio, row)
             run.progress("prunings", row, len(comparison.plans))
     return table.result()

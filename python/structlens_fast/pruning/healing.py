@@ -34,7 +34,7 @@ from structlens_fast.models.loading import Loaded
 from structlens_fast.models.predictor import Predictor
 from structlens_fast.models.self_checks import Unsupported, trial_rows, unsupported_on_error
 from structlens_fast.models.types import Kwargs, Model, Windows
-from structlens_fast.pruning.calibration import Calibration
+from structlens_fast.pruning.calibration import OWN_ROWS_PER_WINDOW, Calibration
 from structlens_fast.pruning.candidates import PROBE_WEIGHT
 from structlens_fast.pruning.journal import Journal
 from structlens_fast.pruning.plan import Plan
@@ -178,7 +178,8 @@ def build_distillation_data(
     windows = calibration.extra_windows(loaded, count, apart_from=evaluator.windows)
     written: Windows = []
     if plan.own_text:
-        wider = calibration.with_fit_windows(windows, count + _HELD_OUT_OWN_ROWS)
+        starts = math.ceil((count + _HELD_OUT_OWN_ROWS) / OWN_ROWS_PER_WINDOW)
+        wider = calibration.with_fit_windows(windows, starts)
         written = journal.recall(
             "own text to heal on", lambda: wider.own_text(loaded, True, progress)
         )

@@ -166,7 +166,8 @@ class PruningJob:
         """Prune, evaluate and save by one plan. `start` has what all plans' records share."""
         dense_pattern = attention_pattern(self._loaded.model)
         with collecting_notices() as said:
-            choice, repair = self._pruner.choose_and_repair(plan, edits, self._journal)
+            choice = self._pruner.choose(plan, self._journal)
+            repair = self._pruner.repair(choice.removed, plan, edits, self._journal)
             healing = None
             if self._distillation_data:
                 healing = self._pruner.healer(choice.removed, edits).heal(

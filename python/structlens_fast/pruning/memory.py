@@ -9,7 +9,7 @@ from structlens_fast.models.batches import MAX_BATCH_TOKENS, has_accelerator
 from structlens_fast.models.loading import Loaded
 from structlens_fast.models.memory import FLOAT32_BYTES
 from structlens_fast.pruning import healing
-from structlens_fast.pruning.calibration import Calibration
+from structlens_fast.pruning.calibration import OWN_ROWS_PER_WINDOW, Calibration
 from structlens_fast.pruning.candidates import SearchData
 from structlens_fast.pruning.own_text import OWN_TEXT, SAMPLING_BATCH
 from structlens_fast.pruning.plan import AUTO, Plan
@@ -46,6 +46,7 @@ def memory_needs(
     writes = plan.own_text and (plan.metric == AUTO or neurons > 0)
     # The calibration's windows stand in for the model's own text, which is not yet written.
     own_text = [ids[: calibration.own_text_length] for ids in calibration.fit if writes]
+    own_text *= OWN_ROWS_PER_WINDOW
     data = SearchData.of(calibration, own_text, pruner.probes)
 
     wide_logits = _WIDE_COPIES_OF_THE_LOGITS * min(window, healing.ROW_TOKENS) * FLOAT32_BYTES
@@ -76,6 +77,8 @@ def memory_needs(
     if plan.metric == AUTO and plan.blocks is None:
         dense_logits = sum(len(item.scored) for item in data.items) * vocabulary * value_bytes
         search = dense_logits + max(need.size for need in needs if need.work != OWN_TEXT)
+        if neurons and not has_accelerator(model):
+            search += pruner.depth * width**2 * FLOAT32_BYTES  # the stand-ins
         advice = "choose the blocks by a --metric, such as cos-base"
         needs.append(MemoryNeed("the search", search, advice))
     if plan.heal_tokens:

@@ -76,7 +76,12 @@ def _sampling_batches(starts: Windows) -> Iterator[list[int]]:
 
 
 def sampled_continuations(
-    predictor: Predictor, starts: Windows, length: int, seed: int, progress: Progress
+    predictor: Predictor,
+    starts: Windows,
+    length: int,
+    seed: int,
+    progress: Progress,
+    stage: str = OWN_TEXT,
 ) -> list[Ids]:
     """Continue each of the `starts` by `length` tokens, at temperature 1.
 
@@ -91,6 +96,6 @@ def sampled_continuations(
         for at in range(length):
             tokens = _draw_tokens(current.logits[:, -1], torch.from_numpy(uniform[batch, at]))
             current = predictor.extend(current, [[token] for token in tokens])
-            progress(OWN_TEXT, done * length + at + 1, len(batches) * length)
+            progress(stage, done * length + at + 1, len(batches) * length)
         rows.update(zip(batch, current.rows, strict=True))
     return [rows[index] for index in range(len(starts))]

@@ -47,9 +47,11 @@ from structlens_fast.pruning.record import (
 from structlens_fast.pruning.removal import Removal
 from structlens_fast.pruning.repair import Repaired, Repairer
 from structlens_fast.pruning.search import Blocks, Rules, Search
+from structlens_fast.pruning.stand_ins import fit_stand_ins
 from structlens_fast.storage.run import Run
 
 _TRIAL_TOKENS = 16
+_QUICK_WINDOWS = 3
 PROBES_IN_THE_REPAIR = 8  # of each task
 
 
@@ -110,18 +112,13 @@ class Pruner:
     def healer(self, removed: list[int], edits: Edits) -> Healer:
         return Healer(self.runner, self._predictor, removed, edits, self._calibration.seed)
 
-    def choose_and_repair(
-        self, plan: Plan, edits: Edits, journal: Journal
-    ) -> tuple[BlockChoice, Repair | None]:
-        """Choose the blocks, and make up for them through `edits`. They are not yet removed."""
+    def choose(self, plan: Plan, journal: Journal) -> BlockChoice:
+        """Choose the blocks. They are not yet removed."""
         self.check(plan)
-        repairer = self._repairer_for(plan)
         choice = distributed.broadcast(self._choose(plan, journal))
         Removal(self._model, choice.removed).check()
         self._notice_other_inputs(choice.removed)
-        if repairer is None:
-            return choice, None
-        return choice, self._repair(repairer, choice.removed, plan, edits, journal)
+        return choice
 
     def _barred(self, plan: Plan) -> set[int]:
         needed = shared_key_producers(self._model) | image_feature_receivers(self._model)
@@ -155,12 +152,15 @@ class Pruner:
             return BlockChoice(removed, SLEB)
         return self._least_influential(count, plan.metric, self._barred(plan))
 
-    def _held_out_loss(self, without: list[int], tokens: int | None = None) -> float:
-        windows = [ids[:tokens] for ids in self._calibration.held_out]
+    def _loss(self, windows: Windows, without: list[int]) -> float:
         return ActivationCache.at_start(self.runner, windows).mean_loss(self._predictor, without)
 
+    def _held_out_loss(self, without: list[int]) -> float:
+        return self._loss(self._calibration.held_out, without)
+
     def _quick_loss(self, without: list[int]) -> float:
-        return self._held_out_loss(without, SEARCH_TOKENS)
+        windows = self._calibration.held_out[:_QUICK_WINDOWS]
+        return self._loss([ids[:SEARCH_TOKENS] for ids in windows], without)
 
     @cached_property
     def _repairer(self) -> Repairer | None:
@@ -210,14 +210,15 @@ class Pruner:
         """Return what measures the cost of a set of blocks, as the plan's search does."""
         own_text = self.own_text(plan, journal)
         repairer = self._repairer_for(plan)
+        windows = trial_windows(self._calibration, own_text, self.probes)
+        stand_ins = fit_stand_ins(self.runner, windows, self._run.progress) if repairer else []
 
         def repair_on_trial(removed: list[int], edits: Edits) -> None:
             if repairer is not None:
-                windows = trial_windows(self._calibration, own_text, self.probes)
                 repairer.repair(removed, windows, edits, loss_without=self._quick_loss)
 
         data = SearchData.of(self._calibration, own_text, self.probes)
-        return CandidateScorer(self.runner, self._predictor, data, repair_on_trial)
+        return CandidateScorer(self.runner, self._predictor, data, repair_on_trial, stand_ins)
 
     def _can_lose(self, blocks: Blocks) -> bool:
         try:
@@ -249,10 +250,13 @@ class Pruner:
             rankings[name] = np.array(alone)
         return BlockChoice(list(removed), AUTO, _numbers(rankings), _candidates(search))
 
-    def _repair(
-        self, repairer: Repairer, removed: list[int], plan: Plan, edits: Edits, journal: Journal
-    ) -> Repair:
-        """Repair the model, and keep the repair only if it lowers the held-out loss."""
+    def repair(
+        self, removed: list[int], plan: Plan, edits: Edits, journal: Journal
+    ) -> Repair | None:
+        """Make up for the `removed` blocks through `edits`, if that lowers the held-out loss."""
+        repairer = self._repairer_for(plan)
+        if repairer is None:
+            return None
         dense = self._held_out_loss([])
         without_repair = self._held_out_loss(removed)
         own_text = self.own_text(plan, journal)

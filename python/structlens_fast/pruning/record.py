@@ -13,6 +13,8 @@ FORMAT_VERSION = 1
 RECORD = "pruning.json"
 #: The pruned model's perplexity over the dense model's.
 RATIO = "perplexity ratio"
+#: The measure of lost knowledge.
+FACTS_KL = "KL on facts"
 
 #: A number, or None in place of what is not finite, which JSON cannot hold.
 Number: TypeAlias = float | None

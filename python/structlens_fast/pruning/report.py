@@ -12,7 +12,14 @@ import yaml
 from structlens_fast._types import JsonObject
 from structlens_fast.about import WRITTEN_BY
 from structlens_fast.feedback import printable
-from structlens_fast.pruning.record import RATIO, Estimate, Measures, PruningRecord, Verdict
+from structlens_fast.pruning.record import (
+    FACTS_KL,
+    RATIO,
+    Estimate,
+    Measures,
+    PruningRecord,
+    Verdict,
+)
 from structlens_fast.report.tables import Row, Table, spaced
 
 if TYPE_CHECKING:
@@ -53,6 +60,11 @@ def verdict_note(verdict: Verdict, dtype: str) -> str:
         "tokens right. A ratio is to the dense model, on the same windows; the story and code are "
         "fixed."
     )
+    if FACTS_KL in verdict.pruned.estimates:
+        note += (
+            f" The {FACTS_KL} shows lost knowledge: it covers the words that the dense model "
+            "recalls in fixed statements of fact, and rises as accuracy on questions falls."
+        )
     if verdict.much_worse_on:
         note += f" The loss is much larger on {' and '.join(verdict.much_worse_on)}."
     if verdict.collapsed:
@@ -151,7 +163,7 @@ def _estimates(series: list[PruningRecord]) -> dict[str, list[Estimate]]:
     dense, *pruned = (model.estimates for model in _models(series))
     found = {}
     for name in pruned[0]:
-        of_itself: Estimate = [0, 0, 0] if name == "KL" else [1, 1, 1]
+        of_itself: Estimate = [0, 0, 0] if name.startswith("KL") else [1, 1, 1]
         found[name] = [dense.get(name, of_itself), *(model[name] for model in pruned)]
     return found
 
@@ -188,11 +200,12 @@ def series_figure(series: list[PruningRecord]) -> Figure:
         del measures["perplexity"]
     for name, estimates in measures.items():
         value, low, high = np.array(estimates, dtype=float).T
-        axes = text if name.startswith("perplexity") else kl if name == "KL" else shares
+        axes = text if name.startswith("perplexity") else kl if name.startswith("KL") else shares
         axes.errorbar(sizes, value, [value - low, high - value], fmt="o-", capsize=2, label=name)
     label_axes(text, "Perplexity", unit, "")
     text.legend(fontsize="small")
     label_axes(kl, "KL from the dense model", unit, "nats")
+    kl.legend(fontsize="small")
     label_axes(shares, "Agreement and probes", unit, "share of tokens")
     shares.set_ylim(0, 1.02)
     shares.legend(fontsize="small")

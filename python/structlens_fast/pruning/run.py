@@ -79,8 +79,8 @@ def prune(
     repair : bool
         Add closed-form corrections to the remaining blocks' output projections.
     own_text : bool
-        Also fit the repair on text that the dense model writes, so that it suits other kinds of
-        text than the calibration's.
+        Also fit the repair on texts and quiz questions that the dense model writes, so that it
+        keeps knowledge, and suits other kinds of text than the calibration's.
     heal_tokens : int
         After the repair, distil the dense model into the pruned one on about this many tokens,
         with LoRA that is then merged. It needs the `[heal]` extra.

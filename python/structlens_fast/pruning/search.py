@@ -1,8 +1,8 @@
 """Choose the blocks to remove: by influence, by SLEB, or by a search for the least KL divergence.
 
-The search removes one block per round, without repair. Each round retests the few blocks that were
-cheapest when last measured, and removes the best. That set and the blocks that are cheapest alone
-are then compared under the repair.
+The search removes one block per round, with linear stand-ins for the repair. Each round retests the
+few blocks that were cheapest when last measured, and removes the best. That set and the blocks that
+are cheapest alone are then compared under the repair itself.
 """
 
 from __future__ import annotations
@@ -35,8 +35,8 @@ SLEB_WINDOWS = 4
 Blocks: TypeAlias = tuple[int, ...]
 
 _SHORTLIST = 4
-# A block carries an ability if, without it alone, the probes' answers are half as likely.
-_KL_OF_AN_ABILITY = math.log(2)
+# A block carries an ability if, without it alone, the probes' answers are a quarter less likely.
+_KL_OF_AN_ABILITY = -math.log(0.75)
 # A set that keeps the model's pattern of layer types wins unless it costs this many times the best.
 _PATTERN_IS_WORTH = 1.15
 
@@ -139,9 +139,12 @@ class Search:
         """Each removable block's score when it alone is removed."""
         return self._with_one_more((), self.rules.removable)
 
+    def _carries_an_ability(self, block: int) -> bool:
+        return self.alone[block].probe_kl > _KL_OF_AN_ABILITY
+
     def _ranked(self, costs: Mapping[int, float]) -> list[int]:
         """Sort blocks by their `costs`, but put those that carry an ability last."""
-        return sorted(costs, key=lambda x: (self.alone[x].probe_kl > _KL_OF_AN_ABILITY, costs[x]))
+        return sorted(costs, key=lambda block: (self._carries_an_ability(block), costs[block]))
 
     def rounds(self, most: int, max_kl: float | None) -> Blocks:
         """Remove up to `most` blocks greedily. With `max_kl`, stop before the KL passes it."""
@@ -187,9 +190,14 @@ class Search:
         self._enter(found, "rounds")
         # Neighbours cost much together, which the rounds avoid, but one wide gap repairs well.
         cheapest = self._ranked({block: score.cost for block, score in self.alone.items()})
-        self._enter(_set_of(cheapest[: len(found)]), "the cheapest alone")
+        count = len(found)
+        self._enter(_set_of(cheapest[:count]), "the cheapest alone")
+        # A stand-in can promise more than the repair keeps, so no set wins without a rival.
+        others = [block for block in cheapest[count:] if not self._carries_an_ability(block)]
+        if len(self.proposers) == 1 and others:
+            self._enter(_set_of([*cheapest[: count - 1], others[0]]), "the next cheapest")
         if not any(self.rules.keeps_pattern(blocks) for blocks in self.proposers):
-            self._enter_a_run(len(found))
+            self._enter_a_run(count)
         if not self.proposers:
             return found  # which the removal then refuses, naming the cause
         scores = {}

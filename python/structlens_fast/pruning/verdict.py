@@ -15,6 +15,7 @@ from structlens_fast._types import Floats
 from structlens_fast.data.texts import bundled_text
 from structlens_fast.evaluation.generation import total_loss
 from structlens_fast.evaluation.probes import PRACTISED, UNSEEN, ProbeItem, Probes
+from structlens_fast.evaluation.recall import recall_rows
 from structlens_fast.evaluation.task import item_logits, outcome_of, right_answers
 from structlens_fast.feedback import Progress, notice
 from structlens_fast.models.architecture import context_length, weight_count
@@ -25,7 +26,7 @@ from structlens_fast.models.text.tokenizer import PromptTokenizer
 from structlens_fast.models.text.windows import all_windows
 from structlens_fast.models.types import Ids, Windows
 from structlens_fast.pruning.calibration import VERDICT_WINDOWS
-from structlens_fast.pruning.record import RATIO, Estimate, Measures, Verdict, as_number
+from structlens_fast.pruning.record import FACTS_KL, RATIO, Estimate, Measures, Verdict, as_number
 from structlens_fast.stats import ANY_VALUE, POSITIVE, SHARE, Range, pooled_interval, share_interval
 
 ITEMS_PER_TASK = 24
@@ -68,15 +69,39 @@ def _perplexity(losses: Sequence[float] | Floats, windows: Windows, within: Rang
         return _for_json(np.exp(pooled_interval(np.array(losses), counts, within)))
 
 
-def _other_texts(loaded: Loaded) -> dict[str, Windows]:
-    """Cut the bundled texts into windows. A tokenizer that is not for such text may leave none."""
+def _bundled_windows(loaded: Loaded, file: str) -> Windows:
+    """Cut a bundled text into windows. A tokenizer that is not for such text may leave none."""
     tokens = min(OTHER_TEXT_TOKENS, context_length(loaded.model) or OTHER_TEXT_TOKENS)
     prompt_tokenizer = PromptTokenizer.of(loaded, PromptOptions(max_tokens=tokens))
-    texts = {
-        kind: all_windows(prompt_tokenizer, [bundled_text(file)])[:VERDICT_WINDOWS]
-        for kind, file in _OTHER_TEXTS.items()
-    }
+    return all_windows(prompt_tokenizer, [bundled_text(file)])[:VERDICT_WINDOWS]
+
+
+def _other_texts(loaded: Loaded) -> dict[str, Windows]:
+    texts = {kind: _bundled_windows(loaded, file) for kind, file in _OTHER_TEXTS.items()}
     return {kind: windows for kind, windows in texts.items() if windows}
+
+
+class KnownFacts:
+    """What a dense model recalls in the bundled statements of fact, which no search or fit sees."""
+
+    def __init__(self, dense: Loaded) -> None:
+        self._recalled: list[tuple[ProbeItem, torch.Tensor]] = []
+        for ids in _bundled_windows(dense, "facts"):
+            item = ProbeItem.of_text(ids)
+            logits = item_logits(dense.predictor, item)
+            rows = recall_rows(item, logits)
+            if rows:
+                part = ProbeItem(ids, [item.scored[row] for row in rows])
+                self._recalled.append((part, logits[rows].cpu()))
+
+    def estimates(self, predictor: Predictor) -> dict[str, Estimate]:
+        """Measure a pruned model's KL on those tokens, if the dense model recalled any."""
+        outcomes = [
+            outcome_of(item, item_logits(predictor, item), dense) for item, dense in self._recalled
+        ]
+        counts = [each.tokens for each in outcomes]
+        sums = [each.kl for each in outcomes]
+        return {FACTS_KL: _estimate(sums, counts, POSITIVE)} if outcomes else {}
 
 
 def has_collapsed(before: float, after: float) -> bool:
@@ -137,6 +162,7 @@ class PruningEvaluator:
         self._losses = [outcome_of(item, logits, logits).loss for item, logits in pairs]
         self._other_texts = _other_texts(self.loaded)
         self._other_losses = self._losses_on_other_texts(predictor)
+        self._facts = KnownFacts(self.loaded)
         self._dense = self._measure(predictor, self._losses)
         self._dense_speed = _tokens_per_second(predictor, self.windows[0])
         self.progress("measuring the dense model", 1, 1)
@@ -180,6 +206,7 @@ class PruningEvaluator:
         measured = self._measure(predictor, losses)
         estimates = {
             "KL": _estimate([each.kl for each in outcomes], counts, POSITIVE),
+            **self._facts.estimates(predictor),
             "same top token": _estimate([each.agreeing for each in outcomes], counts, SHARE),
             **self._ratios(predictor, losses),
             **measured.estimates,
