@@ -15,6 +15,10 @@ import torch
 import transformers
 
 import structlens_fast as sl
+from structlens_fast.models.loading import ModelChoice
+from structlens_fast.models.predictor import Predictor
+from structlens_fast.pruning.record import FACTS_KL
+from structlens_fast.pruning.verdict import KnownFacts
 from structlens_fast.stats import mean_interval
 
 WINDOWS = 24
@@ -44,11 +48,12 @@ def share_copied(model, ids):
 
 
 @torch.no_grad()
-def measure(model, tokenizer, texts, questions):
+def measure(model, tokenizer, texts, questions, facts):
     """Return each question's score, each repeat's share of right tokens and each window's loss."""
     answers = sl.evaluate(model, questions, tokenizer=tokenizer, scoring="likelihood", samples=None)
     found = {
         ACCURACY: answers.to_pandas().accuracy.to_numpy(float),
+        FACTS_KL: facts.estimates(Predictor(model))[FACTS_KL][0],
         COPYING: np.array([share_copied(model, ids) for ids in repeats_of(tokenizer)]),
     }
     for name, windows in texts.items():
@@ -57,11 +62,12 @@ def measure(model, tokenizer, texts, questions):
 
 
 def print_table(found, texts, peers):
-    print("| Method | Accuracy |", " | ".join(texts), "| Copying |")
+    print("| Method | Accuracy |", " | ".join(texts), f"| Copying | {FACTS_KL} |")
     for method, values in found.items():
         cells = [f"{100 * values[ACCURACY].mean():.1f}"]
         cells += [f"{np.exp(values[name].mean()):.1f}" for name in texts]
-        print(f"| {method} |", " | ".join(cells), f"| {values[COPYING].mean():.2f} |")
+        cells += [f"{values[COPYING].mean():.2f}", f"{values[FACTS_KL]:.2f}"]
+        print(f"| {method} |", " | ".join(cells), "|")
         if method in ("dense", *peers):
             continue
         for peer in peers:
@@ -70,7 +76,7 @@ def print_table(found, texts, peers):
             for name in texts:
                 ratio = np.exp(mean_interval(values[name] - found[peer][name]))
                 cells.append("{:.2f} ({:.2f} to {:.2f})".format(*ratio))
-            print(f"| against {peer} |", " | ".join(cells), "| |")
+            print(f"| against {peer} |", " | ".join(cells), "| | |")
 
 
 def load(name, without=()):
@@ -78,6 +84,11 @@ def load(name, without=()):
     if without:
         sl.remove_blocks(model, without)
     return model
+
+
+@torch.no_grad()
+def facts_known_to(dense, tokenizer):
+    return KnownFacts(ModelChoice(dense, tokenizer).open())
 
 
 def main():
@@ -91,9 +102,10 @@ def main():
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(arguments.model)
     texts = {path.stem: windows_of(path, tokenizer) for path in arguments.texts}
-    data = (tokenizer, texts, arguments.questions)
+    dense = load(arguments.model)
+    data = (tokenizer, texts, arguments.questions, facts_known_to(dense, tokenizer))
     peers = dict(peer.split("=") for peer in arguments.peer)
-    found = {"dense": measure(load(arguments.model), *data)}
+    found = {"dense": measure(dense, *data)}
     for peer, blocks in peers.items():
         without = [int(block) for block in blocks.split(",")]
         found[peer] = measure(load(arguments.model, without), *data)
