@@ -35,6 +35,8 @@ def held_out_and_fit():
 def repaired(dense, removed, texts, with_attention=True):
     model = overwritten(dense, removed)
     dense_layers = layers_of(dense, texts)
+    # In the squared error, each text's first token counts as a quarter of its 60.
+    importance = torch.tensor([15, *[1] * 59] * len(texts))[:, None].sqrt()
     kept = [block for block in range(tiny.DEPTH) if block not in removed]
     for index, following in zip(kept, [*kept[1:], tiny.DEPTH], strict=True):
         block = model.model.layers[index]
@@ -42,11 +44,12 @@ def repaired(dense, removed, texts, with_attention=True):
             heads, _ = seen_by(model, block.self_attn.o_proj, texts)
             states, _ = seen_by(model, block.post_attention_layernorm, texts)
             targets, _ = seen_by(dense, dense.model.layers[index].post_attention_layernorm, texts)
-            block.self_attn.o_proj.weight += ridge(heads, states, targets, 2.0).T
+            block.self_attn.o_proj.weight += ridge(heads, states, targets, 2.0, importance).T
         if following > index + 1:
             inner, _ = seen_by(model, block.mlp.down_proj, texts)
             _, states = seen_by(model, block, texts)
-            block.mlp.down_proj.weight += ridge(inner, states, dense_layers[following], 0.5).T
+            targets = dense_layers[following]
+            block.mlp.down_proj.weight += ridge(inner, states, targets, 0.5, importance).T
     return model
 
 

@@ -55,9 +55,9 @@ def layers_of(model, texts):
     return torch.stack([passes[0][0], *(output for _, output in passes)])
 
 
-def ridge(features, states, targets, strength):
+def ridge(features, states, targets, strength, importance=1):
     """The least-squares map from features to what the states lack, on relative errors."""
-    weights = 1 / targets.double().norm(dim=1, keepdim=True)
+    weights = importance / targets.double().norm(dim=1, keepdim=True)
     x = features.double() * weights
     y = (targets - states).double() * weights
     energy = x.square().sum(0)

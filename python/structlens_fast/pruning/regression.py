@@ -41,11 +41,18 @@ class Regression:
         self._features: list[torch.Tensor] = []
         self._errors: list[torch.Tensor] = []
 
-    def add(self, features: torch.Tensor, states: torch.Tensor, targets: torch.Tensor) -> None:
+    def add(
+        self,
+        features: torch.Tensor,
+        states: torch.Tensor,
+        targets: torch.Tensor,
+        importance: torch.Tensor | float = 1.0,
+    ) -> None:
+        """Add a row for each token. Its `importance` [rows, 1] multiplies its error."""
         states = states.flatten(0, -2).to(features)
         targets = targets.flatten(0, -2).to(features)
         # Later blocks normalise each token, so what matters is its relative error.
-        weights = 1 / targets.norm(dim=-1, keepdim=True).clamp(min=LEAST_LENGTH)
+        weights = importance / targets.norm(dim=-1, keepdim=True).clamp(min=LEAST_LENGTH)
         if self._may_be_dual and self._rows < features.shape[1]:
             self._features.append(features * weights)
             self._errors.append((targets - states) * weights)

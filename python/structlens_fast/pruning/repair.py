@@ -4,16 +4,19 @@ The dense and the pruned model advance together, a block at a time, and ridge re
 what the pruned state lacks of the dense one. Before each gap, the MLP's neurons, pooled with those
 of the removed blocks, predict the dense state after the gap. After it, the attention heads' outputs
 predict the dense state after that attention. Each map is folded into the weights that read those
-features. Without pooling, every later attention is refitted; with it, that raises the loss. So does
-refitting the later MLPs.
+features. Without pooling, every later attention is refitted; with it, that gains little for its
+time, and harms the probes. Refitting the later MLPs raises the loss.
 """
 
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Collection
 from functools import partial
 from typing import NamedTuple
+
+import torch
 
 from structlens_fast import distributed
 from structlens_fast.evaluation.partial_forward import BlockRunner
@@ -32,6 +35,9 @@ from structlens_fast.pruning.weight_updates import NormGains, WeightUpdate
 GAP_RIDGE = 0.5
 POOL_RIDGE = 2.0
 ATTENTION_RIDGE = 2.0
+# A window's first token is an attention sink, so an error there reaches every other token. If it
+# counts as one token, the fit can drop its huge state. It counts as this share of its window.
+_SHARE_OF_THE_FIRST_TOKEN = 0.25
 
 
 class Repaired(NamedTuple):
@@ -43,6 +49,14 @@ class Repaired(NamedTuple):
 
 def _regression(update: WeightUpdate, at: ActivationCache, ridge: float) -> Regression:
     return Regression(at.tokens, ridge, may_be_dual=not isinstance(update, NormGains))
+
+
+def _importance(rows: Windows, like: torch.Tensor) -> torch.Tensor:
+    """Return the factor [tokens of all rows, 1] on each token's error."""
+    length = len(rows[0])
+    importance = like.new_ones(len(rows), length, 1)
+    importance[:, 0] = math.sqrt(_SHARE_OF_THE_FIRST_TOKEN * length)
+    return importance.flatten(0, 1)
 
 
 def _fold_in(update: WeightUpdate, regression: Regression, edits: Edits) -> None:
@@ -94,7 +108,7 @@ class Repairer:
         for rows, state, target in zip(pruned.batches, pruned.states, dense.states, strict=True):
             with update.recording() as call:
                 output = self._runner.advance(rows, state, block, block + 1)
-            regression.add(call.features, output, target)
+            regression.add(call.features, output, target, _importance(rows, call.features))
             del call  # before the next batch's features are made
         return regression
 
@@ -150,7 +164,7 @@ class Repairer:
                 with update.recording() as call:
                     self._runner.advance_to(update.module, rows, state, block)
                 after = state.flatten(0, -2).to(call.update) + call.update
-                regression.add(call.features, after, target)
+                regression.add(call.features, after, target, _importance(rows, call.features))
             _fold_in(update, regression, edits)
 
     def repair(
