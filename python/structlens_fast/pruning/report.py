@@ -63,7 +63,7 @@ def verdict_note(verdict: Verdict, dtype: str) -> str:
     if FACTS_KL in verdict.pruned.estimates:
         note += (
             f" The {FACTS_KL} shows lost knowledge: it covers the words that the dense model "
-            "recalls in fixed statements of fact, and rises as accuracy on questions falls."
+            "recalls in fixed statements of fact, and tends to rise as accuracy falls."
         )
     if verdict.much_worse_on:
         note += f" The loss is much larger on {' and '.join(verdict.much_worse_on)}."
