@@ -89,7 +89,8 @@ class Advice:
         columns = ["block", "cost", "KL on text", "abilities lost", *self.blocks[0].influence]
         note = (
             "Each block is removed alone, as in the search; blocks that are removed together can "
-            "cost more. The last columns are each metric's influence."
+            "cost more. The abilities are those lost without repair. The last columns are each "
+            "metric's influence."
         )
         memory = self.gigabytes
         needs: list[Row] = [
