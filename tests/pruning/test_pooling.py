@@ -23,7 +23,7 @@ from structlens_fast.pruning.projections import find_projections
 from structlens_fast.pruning.regression import Regression, drop_features
 from structlens_fast.pruning.saving.checkpoint import save_checkpoint
 from tests import built, tiny
-from tests.pruning.test_answers import ridge
+from tests.references.models import ridge
 
 TEXTS = built.passages(12)
 UNSEEN = built.ids_of(built.passages(13)[-1])

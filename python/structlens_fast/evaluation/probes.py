@@ -41,6 +41,10 @@ class ProbeItem(NamedTuple):
     def of_text(cls, ids: Ids) -> ProbeItem:
         return cls(ids, list(range(1, len(ids))))
 
+    def scoring_only(self, rows: list[int]) -> ProbeItem:
+        """Keep the scored tokens that these rows of the item's logits predict."""
+        return ProbeItem(self.ids, [self.scored[row] for row in rows])
+
 
 @dataclass(frozen=True)
 class Probes:

@@ -38,5 +38,4 @@ def outcome_at(
     """Compare `logits` with the `dense` ones at some of an item's rows."""
     if not rows:
         return Outcome(tokens=0, loss=0.0, kl=0.0, agreeing=0)
-    part = ProbeItem(item.ids, [item.scored[row] for row in rows])
-    return outcome_of(part, logits[rows], dense[rows])
+    return outcome_of(item.scoring_only(rows), logits[rows], dense[rows])

@@ -50,14 +50,6 @@ class ActivationCache:
             self.states[index] = self.runner.advance(rows, self.states[index], self.layer, layer)
         self.layer = layer
 
-    def advance_without(self, layer: int, removed: Collection[int]) -> None:
-        """Run the blocks up to `layer`, but leave out the `removed` ones."""
-        for block in sorted(removed):
-            if self.layer <= block < layer:
-                self.advance_to(block)
-                self.jump_to(block + 1)
-        self.advance_to(layer)
-
     def jump_to(self, layer: int) -> None:
         """Skip the blocks up to `layer`, as if they were removed."""
         self.layer = layer

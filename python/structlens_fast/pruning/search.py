@@ -82,7 +82,8 @@ def sleb(
         cache = start.copy()
         losses = {}
         for block in sorted(set(range(runner.depth)) - {*removed, *barred}):
-            cache.advance_without(block, removed)
+            with runner.resumed(skip=removed):
+                cache.advance_to(block)
             losses[block] = cache.mean_loss(predictor, without=[*removed, block])
         removed.append(min(losses, key=losses.__getitem__))
         progress("SLEB", done + 1, count)

@@ -91,8 +91,7 @@ class KnownFacts:
             logits = item_logits(dense.predictor, item)
             rows = recall_rows(item, logits)
             if rows:
-                part = ProbeItem(ids, [item.scored[row] for row in rows])
-                self._recalled.append((part, logits[rows].cpu()))
+                self._recalled.append((item.scoring_only(rows), logits[rows].cpu()))
 
     def estimates(self, predictor: Predictor) -> dict[str, Estimate]:
         """Measure a pruned model's KL on those tokens, if the dense model recalled any."""
